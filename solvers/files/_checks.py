@@ -1,0 +1,58 @@
+"""Refusals that every format shares. `where` names the argument, the file, or the file and line."""
+
+import psutil
+
+from ipusim.errors import InputError
+
+# Triplets and their compressed copy are alive together, and no use of a matrix needs fewer than a few vectors.
+_BYTES_PER_ENTRY = 32
+_BYTES_PER_ROW = 64
+
+
+def at_line(name: str, line: int) -> str:
+    return f"{name}, line {line}"
+
+
+def complex_error(where: str) -> InputError:
+    return InputError(
+        f"{where}: the values are complex, and only real systems can be solved. "
+        "Write (B + iC)(x + iy) = c + id as the real system [[B, -C], [C, B]] [x, y] = [c, d]."
+    )
+
+
+def non_finite_error(where: str, what: str) -> InputError:
+    return InputError(f"{where}: {what} is non-finite (NaN, infinite or past 1.8e308). Replace it by a finite number.")
+
+
+def require_memory(where: str, promise: str, needed_bytes: int) -> None:
+    available = psutil.virtual_memory().available
+    if needed_bytes > available:
+        raise InputError(
+            f"{where}: {promise} would need about {needed_bytes >> 20:,} MiB of memory, and {available >> 20:,} MiB "
+            "are available. Check that size, or use a host with more memory."
+        )
+
+
+def require_matrix_size(where: str, shape: tuple[int, ...], entries: int) -> None:
+    """Refuse, before anything is allocated, a matrix that is not square, is empty or cannot be held."""
+    if len(shape) != 2:
+        raise InputError(f"{where}: a matrix has two dimensions, but this has shape {shape}. Is it a vector?")
+    rows, columns = shape
+    if rows != columns:
+        hint = "Is it a vector?" if 1 in shape else "A system needs as many equations as unknowns."
+        raise InputError(f"{where}: the matrix is {rows} x {columns}, not square. {hint}")
+    if rows == 0 or entries == 0:
+        raise InputError(
+            f"{where}: the matrix is empty ({rows} x {columns}, no entries), so there is nothing to solve."
+        )
+    needed = rows * _BYTES_PER_ROW + entries * _BYTES_PER_ENTRY
+    require_memory(where, f"{rows:,} rows and {entries:,} entries", needed)
+
+
+def require_vector_shape(where: str, shape: tuple[int, ...], rows: int) -> None:
+    if shape in ((rows,), (rows, 1), (1, rows)):
+        return
+    if len(shape) == 1 or (len(shape) == 2 and 1 in shape):
+        length = shape[-1] if shape[0] == 1 else shape[0]
+        raise InputError(f"{where}: the vector has the wrong length: {length} values, where {rows} are needed.")
+    raise InputError(f"{where}: expected one vector of length {rows}, but got shape {shape}. Give a single column.")

@@ -1,0 +1,71 @@
+"""From the entries that a text file lists to the matrix that they mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ipusim.errors import InputError
+
+from ._arrays import require_finite_matrix
+from ._checks import at_line
+
+
+@dataclass(frozen=True)
+class Triplets:
+    """Entries with indices from 0. `line_of` gives the line of the file that holds an entry."""
+
+    name: str
+    shape: tuple[int, int]
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    line_of: Callable[[int], int]
+
+    def assemble(self, mirror_sign: int) -> sparse.csr_array:
+        """Sum repeated positions. Unless `mirror_sign` is 0, entry (i, j, a) also stands for (j, i, mirror_sign a)."""
+        rows, columns, values = self.rows, self.columns, self.values
+        if mirror_sign:
+            self._require_one_of_each_pair()
+            mirrored = rows != columns
+            if mirror_sign < 0:
+                self._require_zero_diagonal(~mirrored)
+            rows, columns = np.append(rows, columns[mirrored]), np.append(columns, rows[mirrored])
+            values = np.append(values, mirror_sign * values[mirrored])
+        matrix = sparse.coo_array((values, (rows, columns)), shape=self.shape).tocsr()
+        return require_finite_matrix(matrix, self.name, first_index=1)
+
+    def _require_one_of_each_pair(self) -> None:
+        below, above = self.rows > self.columns, self.rows < self.columns
+        if not (below.any() and above.any()):
+            return
+        below, above = np.flatnonzero(below), np.flatnonzero(above)
+        positions = np.ravel_multi_index((self.rows[below], self.columns[below]), self.shape)
+        reflections = np.ravel_multi_index((self.columns[above], self.rows[above]), self.shape)
+        _, in_below, in_above = np.intersect1d(positions, reflections, return_indices=True)
+        if in_below.size:
+            first, second = sorted((int(below[in_below[0]]), int(above[in_above[0]])))
+            row, column = self.rows[second] + 1, self.columns[second] + 1
+            raise InputError(
+                f"{at_line(self.name, self.line_of(second))}: entry ({row}, {column}) mirrors ({column}, {row}) on "
+                f"line {self.line_of(first)}. The header declares symmetric storage, but the file holds both "
+                "triangles. Declare it general (unsymmetric), or keep one triangle."
+            )
+
+    def _require_zero_diagonal(self, on_diagonal: np.ndarray) -> None:
+        wrong = on_diagonal & (self.values != 0)
+        if wrong.any():
+            raise InputError(
+                f"{at_line(self.name, self.line_of(int(wrong.argmax())))}: a skew-symmetric matrix has a zero "
+                "diagonal, but this diagonal entry is not zero. Remove it, or store the matrix as general."
+            )
+
+
+def require_indices(indices: np.ndarray, size: int, axis: str, name: str, line_of: Callable[[int], int]) -> None:
+    """Refuse indices outside 1 to `size`."""
+    if indices.size == 0 or (indices.min() >= 1 and indices.max() <= size):
+        return
+    entry = int(((indices < 1) | (indices > size)).argmax())
+    advice = "Indices start at 1: add 1 to zero-based indices." if indices[entry] < 1 else "Check the declared size."
+    raise InputError(f"{at_line(name, line_of(entry))}: {axis} index {indices[entry]} is outside 1 to {size}. {advice}")

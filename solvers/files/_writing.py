@@ -1,0 +1,63 @@
+"""Saving a vector without ever leaving half a file."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ipusim.errors import InputError
+
+from ._arrays import as_vector, real_array
+
+_VALUES_PER_WRITE = 1 << 16
+
+
+def check_vector_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `write_vector` could not write, so that a long solve is not started in vain."""
+    target = _target(path)
+    if Path(path).suffix.lower() not in (".npy", ".mtx"):
+        raise InputError(f"{path}: the suffix chooses the format. End the name in .npy or .mtx.")
+    if not os.path.isdir(target.parent):
+        raise InputError(f"{path}: the directory {target.parent} does not exist. Create it first.")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InputError(f"{path}: this is a directory or a device. Name a file.")
+    if not os.access(target.parent, os.W_OK | os.X_OK) or (os.path.exists(target) and not os.access(target, os.W_OK)):
+        raise InputError(f"{path}: no permission to write there. Choose another place.")
+
+
+def write_vector(path: str | os.PathLike[str], x: Any) -> None:
+    """Save `x` as .npy or as a Matrix Market array, exactly in float64. A failure keeps an existing file as it was."""
+    check_vector_path(path)
+    values = real_array(x, "x")
+    vector = as_vector(values, values.size, "x")
+    target = _target(path)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with open(draft, "xb") as file:
+            if Path(path).suffix.lower() == ".npy":
+                np.save(file, vector, allow_pickle=False)
+            else:
+                _write_matrix_market(file, vector)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}. Choose another place.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
+    """Where the bytes go: a symbolic link is written through, not replaced."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _write_matrix_market(file: IO[bytes], vector: np.ndarray) -> None:
+    file.write(f"%%MatrixMarket matrix array real general\n{vector.size} 1\n".encode())
+    for start in range(0, vector.size, _VALUES_PER_WRITE):
+        file.write("".join(f"{value!r}\n" for value in vector[start : start + _VALUES_PER_WRITE].tolist()).encode())
