@@ -1,0 +1,181 @@
+"""Gets this process a Ray: the caller's own, a cluster's, or a new local one. Ray is imported only by `connect`."""
+
+import atexit
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ipusim.cluster.address import check_joinable
+from ipusim.cluster.head import Head, usable_cores
+from ipusim.cluster.settings import driver_settings, environment, login_hint, loopback, replaced, user_token_file
+from ipusim.errors import RunError
+
+__all__ = ["Connection", "connect", "loopback"]
+
+
+@dataclass(frozen=True, eq=False)
+class Connection:
+    """A claim on the Ray that this process is connected to."""
+
+    started_here: bool
+    dashboard_url: str | None
+    login_hint: str
+
+    def release(self) -> None:
+        """Say that nothing of this run is left in Ray, which a later `connect` may then replace. Ray stays up."""
+        if _session is not None:
+            _session.claims.discard(self)
+
+
+@dataclass
+class _Session:
+    """A connection that we made, and so may end: to our own `head`, or to the cluster at `address`."""
+
+    address: str | None
+    head: Head | None
+    identity: tuple[str, str] | None
+    claims: set[Connection] = field(default_factory=set)
+
+    def suits(self, address: str | None, cpus: int, dashboard: bool) -> bool:
+        if self.head is None:
+            return address == self.address
+        if address is not None:
+            return address == self.head.address
+        return self.head.cpus >= cpus and (self.head.dashboard_url is not None or not dashboard)
+
+
+_session: _Session | None = None
+_lock = threading.Lock()
+
+
+def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = False) -> Connection:
+    """Make sure that Ray is initialised in this process.
+
+    The first that applies is used: a Ray that the caller initialised, the cluster at `address`, the cluster of the
+    Ray job that this process belongs to, or a local Ray with at least `cpus` CPUs, which lasts until the process ends.
+    A Ray from an earlier call that does not suit is replaced if all its connections were released, and otherwise
+    kept, so it may then have fewer CPUs than asked for, or no dashboard.
+    """
+    global _session
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        address = os.environ.get("RAY_ADDRESS")
+    with _lock:
+        if _session is not None and (
+            _session.identity != _identity()  # The caller shut it down.
+            or not (_session.claims or _session.suits(address, cpus, dashboard))
+            or (_session.head is not None and not _session.head.is_running())
+        ):
+            _end_session()
+        if _identity() is None:
+            _session = _join(address) if address else _start(max(cpus, usable_cores()), dashboard)
+            # Registered last, this runs before Ray's own handler, which sleeps.
+            atexit.unregister(_end_session)
+            atexit.register(_end_session)
+        elif address is not None:
+            _check_same_cluster(address)
+        connection = _describe(_session.head if _session else None)
+        if _session is not None:
+            _session.claims.add(connection)
+        return connection
+
+
+def _identity() -> tuple[str, str] | None:
+    """The cluster and job that this process is connected to, if any."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.gcs_address, context.get_job_id()
+
+
+def _check_same_cluster(address: str) -> None:
+    import ray
+
+    current = ray.get_runtime_context().gcs_address
+    # A host has many names, so only a different port proves a different cluster.
+    if address != "auto" and address.rpartition(":")[2] != current.rpartition(":")[2]:
+        raise RunError(
+            f"Cannot join {address}: this process is using the Ray cluster at {current}. "
+            "Leave out the address to use that one, or finish with it and call ray.shutdown() first."
+        )
+
+
+def _describe(head: Head | None) -> Connection:
+    if head is not None:
+        return Connection(True, head.dashboard_url, head.login_hint)
+    from ray._private.worker import get_dashboard_url
+
+    url = get_dashboard_url()
+    return Connection(False, f"http://{url}" if url else None, login_hint(user_token_file()))
+
+
+def _start(cpus: int, dashboard: bool) -> _Session:
+    head = Head(cpus, dashboard=dashboard)
+    try:
+        with _driver(head.token_settings):  # Ray is imported here while the head starts.
+            head.wait_until_ready()
+            _initialise(head.address)
+    except BaseException:
+        head.stop()
+        raise
+    return _Session(None, head, _identity())
+
+
+def _join(address: str) -> _Session:
+    with _driver({}):
+        _initialise(check_joinable(address))
+    return _Session(address, None, _identity())
+
+
+@contextmanager
+def _driver(settings: Mapping[str, str]) -> Iterator[None]:
+    """Keep Ray from taking over the caller's signals."""
+    on_terminate, reports_faults = signal.getsignal(signal.SIGTERM), faulthandler.is_enabled()
+    try:
+        with driver_settings(settings):
+            yield
+    finally:
+        if threading.current_thread() is threading.main_thread() and on_terminate is not None:
+            signal.signal(signal.SIGTERM, on_terminate)
+        if not reports_faults:
+            faulthandler.disable()
+
+
+def _initialise(address: str) -> None:
+    import ray
+    from ray._private import ray_constants, worker
+
+    try:
+        with (
+            replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            # This prints news of dead workers to standard output, even with log_to_driver off.
+            replaced(worker, "listen_error_messages", lambda *_: None),
+        ):
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, RuntimeError) as error:
+        ray.shutdown()
+        raise RunError(f"Could not join the Ray cluster at {address}: {error}") from None
+
+
+def _end_session() -> None:
+    global _session
+    session, _session = _session, None
+    if session is None:
+        return
+    try:
+        if session.identity == _identity():
+            import ray
+            from ray._raylet import AuthenticationTokenLoader
+
+            with environment({}):
+                ray.shutdown()
+            AuthenticationTokenLoader.instance().reset_cache()
+    finally:
+        if session.head is not None:
+            session.head.stop()
