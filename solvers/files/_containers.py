@@ -29,7 +29,7 @@ _HEAD_BYTES = 1 << 12
 def open_contents(path: str | os.PathLike[str], member_ending: str) -> Iterator[tuple[IO[bytes], str]]:
     """Yield a seekable stream of the contents, and their name for messages. Failures to read become InputError.
 
-    From a tar archive this takes NAME/NAME + `member_ending`, as SuiteSparse lays them out, or else its only matrix file.
+    From a tar archive this takes NAME/NAME + `member_ending`, as SuiteSparse has it, or else its only matrix file.
     """
     name = os.fspath(path)
     with ExitStack() as stack:

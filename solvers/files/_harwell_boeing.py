@@ -97,7 +97,8 @@ class _Cards:
 def read_matrix(stream: IO[bytes], name: str) -> sparse.csr_array:
     head = stream.read(1 << 12)
     _, counts, sizes, formats = [line.decode(errors="replace").upper() for line in (*head.splitlines(), b"")[:4]]
-    (field, symmetry, storage), *numbers = sizes.split()
+    kind, *numbers = sizes.split()
+    field, symmetry, storage = list(kind)
     rows, columns, entries = (parse_integer(number, name, 3) for number in numbers[:3])
     _require_assembled_real(field, storage, at_line(name, 3))
     require_matrix_size(at_line(name, 3), (rows, columns), entries)

@@ -45,6 +45,6 @@ def _cell_numbers(address: Any, faces: int, cells: int, name: str) -> np.ndarray
     if wrong.any():
         face = wrong.argmax()
         raise InputError(
-            f"{name}[{face}] is {numbers[face]:.15g}, but the diagonal has {cells} cells, numbered from 0 to {cells - 1}."
+            f"{name}[{face}] is {numbers[face]:.15g}, but the diagonal's cells are numbered from 0 to {cells - 1}."
         )
     return numbers.astype(np.int64)

@@ -89,7 +89,10 @@ def _read_header(stream: IO[bytes], name: str) -> tuple[_Header, Iterator[bytes]
 
 def _parse_banner(words: list[str], where: str) -> list[str]:
     if len(words) != len(_BANNER_WORDS):
-        raise InputError(f"{where}: the banner must name object, format, field and symmetry, as in '{_EXAMPLE}'.")
+        raise InputError(
+            f"{where}: the banner must name object, format, field and symmetry and nothing else, as in '{_EXAMPLE}', "
+            f"but it has {quote(' '.join(words))}."
+        )
     for word, (role, known) in zip(words, _BANNER_WORDS.items(), strict=True):
         if word not in known:
             raise InputError(

@@ -5,6 +5,7 @@ nothing, takes the blocks of a large file first; any block that it cannot vouch 
 """
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,7 @@ from ipusim.errors import InputError
 from ._checks import at_line
 from ._numbers import parse_integer, parse_real, quote
 
+_COMMENT = re.compile(r"(?<!\S)[%#]")
 _MAX_THREADS = 16
 _MARK = 0x7F  # has every bit of a space and of a tab, so OR turns either into it
 
@@ -36,7 +38,11 @@ class Layout:
 
 
 def split_fields(line: bytes) -> list[str]:
-    return line.decode(errors="replace").partition("%")[0].partition("#")[0].split()
+    """The fields before any comment. A sign inside a field, as in 5% or 1.#INF, starts no comment."""
+    text = line.decode(errors="replace")
+    if "%" in text or "#" in text:
+        text = _COMMENT.split(text)[0]
+    return text.split()
 
 
 def parse_blocks(
@@ -103,18 +109,18 @@ def _parse_quickly(block: bytes, layout: Layout) -> Columns | None:
             block = block.replace(exponent, b"e")
     types = {field: pa.float64() if field == "value" else pa.int32() for field in layout.fields}
     for text, delimiter, ends_in_delimiter in _spellings(block):
-        schema = {**types, "end": pa.null()} if ends_in_delimiter else types
+        schema = {**types, "end": pa.binary()} if ends_in_delimiter else types
         try:
             table = csv.read_csv(
                 pa.BufferReader(pa.py_buffer(text)),
                 csv.ReadOptions(column_names=list(schema), use_threads=False, block_size=1 << 23),
                 csv.ParseOptions(delimiter=delimiter, quote_char=False, ignore_empty_lines=False),
-                csv.ConvertOptions(column_types=schema, null_values=[""] if ends_in_delimiter else []),
+                csv.ConvertOptions(column_types=schema, null_values=[]),
             )
         except pa.ArrowInvalid:
             continue
-        if any(table[field].null_count for field in types):
-            return None
+        if ends_in_delimiter and any(chunk.buffers()[-1].to_pybytes().strip() for chunk in table["end"].chunks):
+            return None  # an extra field, on a last line that has no line end
         columns = [table[field].to_numpy() for field in types]
         return columns if np.isfinite(columns[-1]).all() else None
     return None

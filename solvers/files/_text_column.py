@@ -10,11 +10,12 @@ from ipusim.errors import InputError
 from ._checks import at_line
 from ._numbers import parse_real, quote, to_float
 
-# A spreadsheet's 5%, #DIV/0! and #N/A are not comments: they stay, to be refused.
-_COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|#(?![A-Z/0]+[!?]|N/A).*")
+# Cells such as 5%, #DIV/0!, #N/A and 1.#INF are not comments: they stay, to be refused.
+_COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
 _PADDING = " \t\N{NO-BREAK SPACE},;\"'[]\x1a"
 _SEPARATOR = re.compile(r"""["']?(?:\s*[,;]\s*|\s+)["']?""")
 _UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+')
+_BARE_FRACTION = re.compile(r'[ "]*,0*[1-9]\d*[ "]*')
 _MISSING = {"na", "n/a", "null", "none"}
 
 
@@ -42,7 +43,9 @@ def read_vector(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
 
 
 def _content(line: str) -> str:
-    """A line without its comment, quotes and empty cells."""
+    """A line without its comment, quotes and empty cells. The comma of ',5' may be a decimal one, so it stays."""
+    if _BARE_FRACTION.fullmatch(line):
+        return line.strip(' "')
     return _COMMENT.sub("", line).strip(_PADDING)
 
 
@@ -65,7 +68,7 @@ def _split_row(text: str) -> list[str]:
 
 
 def _parse_cell(text: str, name: str, line: int) -> float:
-    if to_float(text) is None and re.search(r"[\s;]", text):
+    if to_float(text) is None and re.search(r"[\s;]|,[^\d]|[^\d+-],|\.\d+,", text):
         raise InputError(
             f"{at_line(name, line)}: expected one number on a line, but found {quote(text)}. "
             "Keep only the column of values, with no spaces inside a number."

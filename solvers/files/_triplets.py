@@ -37,10 +37,12 @@ class Triplets:
         return require_finite_matrix(matrix, self.name, first_index=1)
 
     def _require_one_of_each_pair(self) -> None:
-        below, above = self.rows > self.columns, self.rows < self.columns
-        if not (below.any() and above.any()):
+        above = np.flatnonzero(self.rows < self.columns)
+        if above.size == 0:
             return
-        below, above = np.flatnonzero(below), np.flatnonzero(above)
+        below = np.flatnonzero(self.rows > self.columns)
+        if below.size == 0:
+            return
         positions = np.ravel_multi_index((self.rows[below], self.columns[below]), self.shape)
         reflections = np.ravel_multi_index((self.columns[above], self.rows[above]), self.shape)
         _, in_below, in_above = np.intersect1d(positions, reflections, return_indices=True)
