@@ -132,7 +132,7 @@ def _parse_sizes(words: list[str], fields: list[str], name: str, line: int) -> _
 
 def _read_body(header: _Header, blocks: Iterator[bytes]) -> sparse.csr_array:
     name, layout, entries = header.name, header.layout, header.entries
-    indices = np.zeros((2, entries), np.int32 if max(header.shape) < 2**31 else np.int64)
+    indices = [np.zeros(entries, np.int32 if size < 2**31 else np.int64) for size in header.shape]
     values = np.empty(entries) if layout.has_value else np.ones(entries)
     line_numbers: list[Sequence[int]] = []
     start = 0
@@ -145,7 +145,7 @@ def _read_body(header: _Header, blocks: Iterator[bytes]) -> sparse.csr_array:
             )
         for axis, axis_name in enumerate(layout.axes):
             require_indices(columns[axis], header.shape[axis], axis_name, name, lines.__getitem__)
-            np.subtract(columns[axis], 1, out=indices[axis, start:end])
+            np.subtract(columns[axis], 1, out=indices[axis][start:end])
         if layout.has_value:
             values[start:end] = columns[-1]
         line_numbers.append(lines)
@@ -176,4 +176,4 @@ def _array_positions(header: _Header) -> tuple[np.ndarray, np.ndarray]:
         columns, rows = np.triu_indices(header.shape[0], k=int(header.mirror_sign < 0))
     else:
         columns, rows = np.divmod(np.arange(header.entries), header.shape[0])
-    return rows, columns
+    return rows.copy(), columns.copy()  # views cannot be resized

@@ -11,10 +11,12 @@ from ipusim.errors import InputError
 from ._arrays import require_finite_matrix
 from ._checks import at_line
 
+_PIECE_ENTRIES = 1 << 16
+
 
 @dataclass(frozen=True)
 class Triplets:
-    """Entries with indices from 0. `line_of` gives the line of the file that holds an entry."""
+    """Entries with indices from 0, in arrays that `assemble` consumes. `line_of` gives an entry's line in the file."""
 
     name: str
     shape: tuple[int, int]
@@ -25,16 +27,26 @@ class Triplets:
 
     def assemble(self, mirror_sign: int) -> sparse.csr_array:
         """Sum repeated positions. Unless `mirror_sign` is 0, entry (i, j, a) also stands for (j, i, mirror_sign a)."""
-        rows, columns, values = self.rows, self.columns, self.values
+        if mirror_sign < 0:
+            self._require_zero_diagonal()
         if mirror_sign:
             self._require_one_of_each_pair()
-            mirrored = rows != columns
-            if mirror_sign < 0:
-                self._require_zero_diagonal(~mirrored)
-            rows, columns = np.append(rows, columns[mirrored]), np.append(columns, rows[mirrored])
-            values = np.append(values, mirror_sign * values[mirrored])
-        matrix = sparse.coo_array((values, (rows, columns)), shape=self.shape).tocsr()
+            self._append_mirror_images(mirror_sign)
+        matrix = sparse.coo_array((self.values, (self.rows, self.columns)), shape=self.shape).tocsr()
         return require_finite_matrix(matrix, self.name, first_index=1)
+
+    def _append_mirror_images(self, sign: int) -> None:
+        # Growing in place and filling in pieces touches half the fresh memory, which is where the time would go.
+        stored = end = self.values.size
+        total = stored + np.count_nonzero(self.rows != self.columns)
+        for array in (self.rows, self.columns, self.values):
+            array.resize(total, refcheck=False)
+        for first in range(0, stored, _PIECE_ENTRIES):
+            piece = slice(first, min(first + _PIECE_ENTRIES, stored))
+            originals = first + np.flatnonzero(self.rows[piece] != self.columns[piece])
+            start, end = end, end + originals.size
+            self.rows[start:end], self.columns[start:end] = self.columns[originals], self.rows[originals]
+            self.values[start:end] = sign * self.values[originals]
 
     def _require_one_of_each_pair(self) -> None:
         above = np.flatnonzero(self.rows < self.columns)
@@ -55,8 +67,8 @@ class Triplets:
                 "triangles. Declare it general (unsymmetric), or keep one triangle."
             )
 
-    def _require_zero_diagonal(self, on_diagonal: np.ndarray) -> None:
-        wrong = on_diagonal & (self.values != 0)
+    def _require_zero_diagonal(self) -> None:
+        wrong = (self.rows == self.columns) & (self.values != 0)
         if wrong.any():
             raise InputError(
                 f"{at_line(self.name, self.line_of(int(wrong.argmax())))}: a skew-symmetric matrix has a zero "
