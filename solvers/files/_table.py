@@ -20,6 +20,7 @@ from ._numbers import parse_integer, parse_real, quote
 
 _COMMENT = re.compile(r"(?<!\S)[%#]")
 _MAX_THREADS = 16
+_CACHED_BYTES = 1 << 17  # temporaries of this size stay in the cache
 _MARK = 0x7F  # has every bit of a space and of a tab, so OR turns either into it
 
 Columns = list[np.ndarray]
@@ -136,10 +137,15 @@ def _spellings(block: bytes) -> Iterator[tuple[bytes | np.ndarray, str, bool]]:
 
 def _mark_field_ends(block: bytes) -> np.ndarray:
     """Turn the first blank after each field into a delimiter. Arrow trims the other blanks."""
-    text = np.frombuffer(block, np.uint8).copy()
-    ends = text[1:] == ord(" ")
-    if b"\t" in block:
-        ends |= text[1:] == ord("\t")
-    ends &= text[:-1] > ord(" ")
-    text[1:] |= ends.view(np.uint8) * np.uint8(_MARK)
-    return text
+    text = np.frombuffer(block, np.uint8)
+    marked = np.empty_like(text)
+    marked[:1] = text[:1]
+    has_tabs = b"\t" in block
+    for start in range(0, text.size, _CACHED_BYTES):
+        piece = text[start : start + _CACHED_BYTES + 1]
+        ends = piece[1:] == ord(" ")
+        if has_tabs:
+            ends |= piece[1:] == ord("\t")
+        ends &= piece[:-1] > ord(" ")
+        np.bitwise_or(piece[1:], ends.view(np.uint8) * np.uint8(_MARK), out=marked[start + 1 : start + piece.size])
+    return marked

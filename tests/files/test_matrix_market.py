@@ -191,10 +191,13 @@ def parse(text, layout, large):
     return [column.tolist() for column in columns], list(lines)
 
 
-def test_a_file_of_several_blocks_is_exact(tmp_path):
-    expected = sparse.random_array((3000, 3000), density=0.02, rng=np.random.default_rng(1))
-    scipy.io.mmwrite(tmp_path / "a.mtx", expected)
-    A = read_matrix(tmp_path / "a.mtx")
+@pytest.mark.parametrize(("symmetry", "gap"), [("general", b" "), ("symmetric", b"  ")])
+def test_a_file_of_several_blocks_is_exact(tmp_path, symmetry, gap):
+    B = sparse.random_array((3000, 3000), density=0.015, rng=np.random.default_rng(1))
+    expected, path = B + B.T, tmp_path / "a.mtx"
+    scipy.io.mmwrite(path, expected, symmetry=symmetry)
+    path.write_bytes(path.read_bytes().replace(b" ", gap))
+    A = read_matrix(path)
     assert A.has_canonical_format and (A != expected).nnz == 0
 
 
