@@ -11,6 +11,10 @@ from ipusim.errors import InputError, RunError
 PATIENCE_SECONDS = 5
 
 
+class NoHeadError(RunError):
+    """Nothing listens at the address, or something other than a Ray head does."""
+
+
 def token_refused(address: str) -> RunError:
     source = "$RAY_AUTH_TOKEN" if os.environ.get("RAY_AUTH_TOKEN") else user_token_file()
     return RunError(
@@ -28,7 +32,7 @@ def host_and_port(address: str) -> tuple[str, int]:
         pass
     raise InputError(
         f"{address!r} is not the address of a Ray head. Give HOST:PORT, as `ipusim cluster` or `ray start --head` "
-        "printed it. A dashboard's URL is for `ipusim submit`."
+        "printed it. `ipusim submit` and `ipusim jobs` also take the dashboard's http:// URL."
     )
 
 
@@ -47,9 +51,9 @@ def reach_head(address: str) -> Any:
     except AuthenticationError:
         raise token_refused(address) from None
     except (OSError, RayError) as error:
-        raise RunError(
-            f"No Ray head answers at {address} ({getattr(error, 'strerror', None) or error}). Check that the cluster is "
-            "running, and that this is the head's port (often 6379) and not the dashboard's."
+        raise NoHeadError(
+            f"No Ray head answers at {address} ({getattr(error, 'strerror', None) or error}). Check that the cluster "
+            "is running, and that this is the head's port (often 6379) and not the dashboard's."
         ) from None
 
 

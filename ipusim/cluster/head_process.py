@@ -31,7 +31,7 @@ def start_node(directory: str, cpus: int, dashboard: bool, port: int | None, das
         num_cpus=cpus,
         num_gpus=0,
         resources={"TPU": 0},
-        temp_dir=directory,
+        temp_dir=os.path.join(directory, "ray"),  # Ray opens this to all users, so it lies inside the private one.
         gcs_server_port=port,
         include_dashboard=dashboard,
         dashboard_host="127.0.0.1",

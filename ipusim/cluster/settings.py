@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 # Ray appends up to 71 bytes to its directory to name a socket, and the whole may have 103.
-_LONGEST_TEMP_ROOT = 16
+_LONGEST_TEMP_ROOT = 12
 
 
 def make_private_directory() -> Path:

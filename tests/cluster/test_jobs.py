@@ -1,0 +1,226 @@
+"""Jobs, through the command line, on a three-node cluster; and what is packed for them, without one."""
+
+import importlib.util
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from ipusim.cluster.job_bundle import UPLOAD_LIMIT_BYTES, Bundle
+from ipusim.errors import InputError
+
+LOOPBACK_ONLY = Path(__file__).parents[2] / "../shared/tools/loopback-only"
+ISOLATED = [LOOPBACK_ONLY] if LOOPBACK_ONLY.exists() else []
+# The job commands alone, which are all that most of these tests need.
+JOB_COMMANDS = """
+import sys, typer
+from ipusim.cli.jobs import register
+from ipusim.errors import IpusimError
+register(app := typer.Typer())
+try:
+    app()
+except IpusimError as error:
+    print(error, file=sys.stderr)
+    sys.exit(error.exit_status)
+"""
+THREE_NODES = """
+import os, sys
+from ipusim.cluster.startup import loopback
+with loopback():
+    from ray.cluster_utils import Cluster
+    cluster = Cluster()
+    for _ in range(3):
+        cluster.add_node(resources={"TPU": 0}, dashboard_host="127.0.0.1", dashboard_agent_listen_port=0)
+    print(cluster.webui_url, cluster.address, os.environ["RAY_AUTH_TOKEN_PATH"], flush=True)
+    sys.stdin.read()
+    cluster.shutdown()
+"""
+
+
+@pytest.fixture(autouse=True)
+def work(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    for name in [name for name in os.environ if name.startswith("RAY_")]:
+        monkeypatch.delenv(name)
+
+
+def write(path, text=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def packed(bundle):
+    bundle.write(Path("../job.zip"), "id")
+    with zipfile.ZipFile("../job.zip") as archive:
+        return {name: archive.read(name).decode() for name in archive.namelist() if not name.startswith(".")}
+
+
+def test_solve_takes_its_files_in_every_spelling(tmp_path):
+    for path in ("data/a.mtx", "../one/v.npy", "../two/v.npy", "parts"):
+        write(path, path)
+    words = "solve mpir -mdata/a.mtx --rhs=../one/v.npy --x0 ../two/v.npy --partition parts --machine bow -t 8"
+    bundle = Bundle([*words.split(), "--solution", str(tmp_path / "x.npy")])
+    assert " ".join(bundle.arguments[3:]) == (
+        "mpir -m data/a.mtx --rhs v.npy --x0 _v.npy --partition parts --machine bow -t 8 --solution x.npy"
+    )
+    assert packed(bundle) == {
+        "data/a.mtx": "data/a.mtx",
+        "v.npy": "../one/v.npy",
+        "_v.npy": "../two/v.npy",
+        "parts": "parts",
+    }
+    assert bundle.destinations["x.npy"] == tmp_path / "x.npy"
+
+
+def test_config_brings_the_files_it_names_unless_a_flag_overrides_them():
+    write("../matrices/a.mtx", "A")
+    write("configs/guess.npy", "x0")
+    write("configs/c.jsonc", '\ufeff{"matrix": "../matrices/a.mtx", // why\n "b": 1.0, "x0": "guess.npy",}')
+    files = packed(Bundle(["solve", "configs/c.jsonc"]))
+    assert json.loads(files.pop("c.jsonc")) == {"matrix": "a.mtx", "b": 1.0, "x0": "configs/guess.npy"}
+    assert files == {"a.mtx": "A", "configs/guess.npy": "x0"}
+    assert set(packed(Bundle(["solve", "configs/c.jsonc", "-p", "4,4,4", "--x0", "0.5"]))) == {"c.jsonc"}
+
+
+def test_large_input_must_be_shared():
+    with open("big.mtx", "wb") as sparse:
+        sparse.truncate(UPLOAD_LIMIT_BYTES + 1)
+    with pytest.raises(InputError, match="big.mtx .* shared path .* --shared"):
+        Bundle(["solve", "-m", "big.mtx"])
+    bundle = Bundle(["solve", "-m", "big.mtx", "--solution", "/far/x.npy"], shared=[Path("big.mtx"), Path("/far")])
+    assert bundle.arguments[3:] == ["-m", str(Path.cwd() / "big.mtx"), "--solution", "/far/x.npy"]
+    assert packed(bundle) == {}
+
+
+@pytest.mark.parametrize("command", ["solve -m no.mtx", "solve no.jsonc", "no.py", "slove"])
+def test_what_is_missing_is_named(command):
+    with pytest.raises(InputError, match=command.split()[-1]):
+        Bundle(command.split())
+
+
+class Shell:
+    """Runs commands where they can reach the cluster that `server` holds."""
+
+    def __init__(self, server, **variables):
+        self.prefix = ["nsenter", f"--net=/proc/{server.pid}/ns/net"] if ISOLATED else []
+        self.variables = variables
+
+    def start(self, *words, program=("-c", JOB_COMMANDS), **variables):
+        return subprocess.Popen(
+            [*self.prefix, sys.executable, *program, *words],
+            env=os.environ | self.variables | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *words, status=0, **options):
+        process = self.start(*words, **options)
+        stdout, stderr = process.communicate(timeout=240)
+        assert process.returncode == status, stderr
+        return stdout, stderr
+
+
+@pytest.fixture(scope="module")
+def ipusim():
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    command = [*ISOLATED, sys.executable, "-c", THREE_NODES]
+    with subprocess.Popen(command, env=clean, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        dashboard, head, token_file = server.stdout.readline().split()
+        shell = Shell(server, RAY_API_SERVER_ADDRESS=f"http://{dashboard}", RAY_AUTH_TOKEN_PATH=token_file)
+        shell.head = head
+        yield shell
+
+
+@pytest.mark.ray
+def test_script_gets_its_words_and_files_and_returns_its_files_and_status(ipusim, tmp_path):
+    write(".gitignore", "*.txt")
+    write("in put/a.txt", "inside")
+    write("../far.txt", "outside")
+    write(
+        "my script.py",
+        """
+import json, os, pathlib, sys
+from ipusim.cluster.startup import connect
+assert not connect().started_here
+import ray
+read = ray.remote(lambda: open("in put/a.txt").read())
+everywhere = [read.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in ray.nodes()]
+seen = [ray.get(everywhere), open(sys.argv[1]).read(), sys.argv[2:]]
+os.mkdir("out")
+pathlib.Path("out/seen.json").write_text(json.dumps(seen))
+pathlib.Path("out/bytes").write_bytes(bytes(range(256)) * 20_000)
+os.write(1, b"not text: \\xff\\nlast words")
+sys.exit(3)
+""",
+    )
+    words = ["two words", "$(echo x); 'q\"", "", "--detach", "é"]
+    files = ["--file", "in put", "--file", "../far.txt"]
+    stdout, log = ipusim("submit", *files, "my script.py", str(tmp_path / "far.txt"), *words, status=3)
+    assert stdout == "" and log.count("last words") == 1
+    assert json.loads(Path("out/seen.json").read_text()) == [["inside"] * 3, "outside", words]
+    assert Path("out/bytes").read_bytes() == bytes(range(256)) * 20_000
+    assert re.findall("Fetched (.*)", log) == ["out/bytes", "out/seen.json"]
+
+
+@pytest.mark.ray
+def test_detached_job_is_followed_stopped_listed_and_fetched(ipusim):
+    write("slow.py", "import time; open('so far', 'w').write('half'); print('working'); time.sleep(600)")
+    job = ipusim("submit", "--detach", "--address", ipusim.head, "slow.py")[0].strip()
+    with ipusim.start("jobs", "follow", job) as follower:
+        assert "working\n" in follower.stderr
+        assert "still running" in ipusim("jobs", "fetch", job, status=1)[1]
+        ipusim("jobs", "stop", job)
+        assert "was stopped" in follower.stderr.read()
+    assert follower.returncode == 1
+    assert re.search(f"{job} +stopped .* slow.py", ipusim("jobs", "list")[0])
+    ipusim("jobs", "fetch", job, "--into", "later")
+    assert Path("later/so far").read_text() == "half"
+
+
+@pytest.mark.ray
+def test_wrong_job_and_token_are_diagnosed(ipusim):
+    assert "no ipusim job 'a/b'" in ipusim("jobs", "fetch", "a/b", status=2)[1]
+    assert "needs its token" in ipusim("jobs", "list", status=1, RAY_AUTH_TOKEN="wrong")[1]
+
+
+@pytest.mark.ray
+@pytest.mark.skipif(not importlib.util.find_spec("ipusim.__main__"), reason="there is no `python -m ipusim`")
+def test_submitted_solve_returns_the_bits_of_a_local_one(ipusim):
+    solve, whole = "solve mpir -p 8,8,8 -t 8 --json".split(), ("-m", "ipusim")
+    here = json.loads(ipusim(*solve, "--solution", "local.npy", program=whole)[0])
+    there = json.loads(ipusim("submit", *solve, "--groups", "3", "--solution", "x.npy", "-d", "../p", program=whole)[0])
+    assert np.load("x.npy").tobytes() == np.load("local.npy").tobytes()
+    assert (there["runtime"], there["groups"], there["cycles"]) == ("ray", 3, here["cycles"])
+    assert list(Path("../p").iterdir())
+
+
+@pytest.mark.ray
+def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", f"HOME={tmp_path}"]
+    command = [*ISOLATED, *user, sys.executable, "-c", JOB_COMMANDS, "cluster", "--dashboard-port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, _, token_file = (server.stdout.readline().split()[-1] for _ in range(3))
+            assert (url, token_file) == (f"http://127.0.0.1:{port}", str(tmp_path / ".ray/auth_token"))
+            assert Path(token_file).stat().st_mode & 0o077 == 0
+            shell = Shell(server, HOME=str(tmp_path))
+            assert shell("jobs", "list", "--address", url)[0].startswith("JOB")
+            assert "choose another port" in shell("cluster", "--dashboard-port", str(port), status=2)[1]
+            processes = psutil.Process(server.pid).children(recursive=True)
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert server.wait(timeout=60) == 0
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(processes, timeout=5)[1])

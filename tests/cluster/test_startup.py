@@ -1,0 +1,224 @@
+"""Each test runs a program of its own, since a process has one Ray and start-up must cope with the process's end."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+LOOPBACK_ONLY = Path(__file__).parents[2] / "../shared/tools/loopback-only"
+ISOLATED = [LOOPBACK_ONLY] if LOOPBACK_ONLY.exists() else []
+PRELUDE = """
+import json, os, signal, sys, time
+from ipusim.cluster.startup import connect, loopback
+from ipusim.errors import InputError, RunError
+
+def refusal(kind, address):
+    started = time.monotonic()
+    try:
+        connect(address)
+    except kind as error:
+        assert time.monotonic() - started < 20
+        return str(error)
+"""
+
+
+def command(program, home, *, tracer=()):
+    """Run as a user who has set nothing for Ray, and has a long TMPDIR."""
+    plain = [f"PATH={os.defpath}", f"HOME={home}", f"TMPDIR={home}"]
+    return [*ISOLATED, *tracer, "env", "-i", *plain, sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
+
+
+def run(program, home, **options):
+    done = subprocess.run(command(program, home, **options), capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def survivors(processes):
+    def running(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(running, processes))
+
+
+def test_importing_start_up_or_the_job_commands_does_not_import_ray(tmp_path):
+    run("import ipusim.cli.jobs, ipusim.cluster.job_bundle; assert 'ray' not in sys.modules", tmp_path)
+
+
+def test_bad_addresses_are_diagnosed(tmp_path):
+    run(
+        """
+        import socket
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            assert "No Ray head answers" in refusal(RunError, f"127.0.0.1:{unused.getsockname()[1]}")
+        for address in ("127.0.0.1", "http://127.0.0.1:1", "127.0.0.1:port"):
+            assert "HOST:PORT" in refusal(InputError, address)
+        """,
+        tmp_path,
+    )
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """One life of a local Ray, in a program that imported Ray first, traced if strace is there."""
+    home, trace = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("trace") / "calls"
+    (library := tmp_path_factory.mktemp("library")).joinpath("only_here.py").write_text("VALUE = 7")
+    tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
+    done = run(
+        f"""
+        import psutil, ray
+        sys.path.append({str(library)!r})
+
+        def state():
+            return dict(os.environ), [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+
+        def session():
+            return ray.get_runtime_context().gcs_address, ray.cluster_resources()["CPU"]
+
+        def in_worker():
+            import only_here
+            print("noise")
+            return only_here.VALUE, os.environ["XDG_CACHE_HOME"]
+
+        before = state()
+        first = connect()
+        seen = dict(started_here=first.started_here, worker=ray.get(ray.remote(in_worker).remote()))
+        try:
+            ray.get(ray.remote(max_retries=0)(lambda: os.kill(os.getpid(), signal.SIGKILL)).remote())
+        except ray.exceptions.WorkerCrashedError:
+            pass
+        seen["sessions"] = [session()]
+        more = int(session()[1]) + 1
+        second = connect(cpus=more)
+        seen["sessions"].append(session())
+        first.release()
+        second.release()
+        token_file = connect(cpus=more).login_hint.split()[-1]
+        seen["sessions"].append(session())
+        seen.update(
+            untouched=state() == before,
+            token_file=token_file,
+            mode=os.stat(os.path.dirname(token_file)).st_mode & 0o777,
+            processes=[process.pid for process in psutil.Process().children(recursive=True)],
+        )
+        print(json.dumps(seen))
+        """,
+        home,
+        tracer=tracer if shutil.which("strace") else (),
+    )
+    return json.loads(done.stdout) | {"stderr": done.stderr, "home": home, "trace": trace}
+
+
+@pytest.mark.ray
+def test_local_ray_is_quiet_and_leaves_the_caller_as_it_was(local):
+    assert local["started_here"] and local["untouched"]
+    assert local["stderr"] == ""
+    assert list(local["home"].iterdir()) == []
+
+
+@pytest.mark.ray
+def test_workers_find_the_callers_packages_and_cache(local):
+    assert local["worker"] == [7, str(local["home"] / ".cache")]
+
+
+@pytest.mark.ray
+def test_local_ray_grows_only_once_released(local):
+    first, while_in_use, after_release = local["sessions"]
+    assert while_in_use == first
+    assert after_release[1] == first[1] + 1
+
+
+@pytest.mark.ray
+def test_local_ray_is_private_and_goes_with_its_process(local):
+    assert local["mode"] == 0o700
+    assert not Path(local["token_file"]).parent.exists()
+    assert len(local["processes"]) > 2
+    assert not survivors(psutil.Process(pid) for pid in local["processes"] if psutil.pid_exists(pid))
+
+
+@pytest.mark.ray
+def test_local_ray_touches_only_loopback(local):
+    if not local["trace"].exists():
+        pytest.skip("strace is not installed")
+    calls = [line for line in local["trace"].read_text().splitlines() if "AF_INET" in line]
+    hosts = {re.search(r'"(.*?)"', call)[1].removeprefix("::ffff:") for call in calls}
+    assert hosts - {"::1"} == {"127.0.0.1"}
+
+
+@pytest.mark.ray
+def test_killed_driver_leaves_nothing(tmp_path):
+    program = """
+        import concurrent.futures
+        with concurrent.futures.ThreadPoolExecutor() as pool:  # Ray must outlive the thread that started it.
+            connection = pool.submit(connect).result()
+        import ray
+
+        @ray.remote
+        class Spinner:
+            def spin(self):
+                while True:
+                    pass
+
+        spinner, stored = Spinner.remote(), ray.put(bytes(1 << 20))
+        ray.get(spinner.__ray_ready__.remote())
+        spinner.spin.remote()
+        print(connection.login_hint.split()[-1], flush=True)
+        time.sleep(180)
+        """
+    with subprocess.Popen(command(program, tmp_path), stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            token_file = Path(driver.stdout.readline().strip())
+            assert token_file.is_file()
+            processes = psutil.Process(driver.pid).children(recursive=True)
+            segments = {part.path for part in psutil.Process(driver.pid).memory_maps() if "/dev/shm/" in part.path}
+        finally:
+            driver.kill()
+    deadline = time.monotonic() + 20
+    while survivors(processes) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not survivors(processes)
+    assert not token_file.parent.exists()
+    assert segments and not any(map(os.path.exists, segments))
+
+
+@pytest.mark.ray
+def test_joins_by_address_with_the_right_token_and_reuses_the_callers_ray(tmp_path):
+    done = run(
+        """
+        from ipusim.cluster.head import Head
+        head = Head(1, dashboard=False)
+        head.wait_until_ready()
+        assert "needs its token" in refusal(RunError, head.address)
+        os.environ["RAY_AUTH_TOKEN"] = "wrong"
+        assert "needs its token" in refusal(RunError, head.address)
+        del os.environ["RAY_AUTH_TOKEN"]
+        os.environ.update(head.token_settings)
+        assert not connect(head.address).started_here
+        assert "is using the Ray cluster" in refusal(RunError, "127.0.0.1:1")
+
+        import ray
+        ray.shutdown()
+        with loopback():
+            ray.init(head.address, log_to_driver=False)
+            job = ray.get_runtime_context().get_job_id()
+            connect().release()
+            assert not connect(cpus=64, dashboard=True).started_here
+            assert ray.get_runtime_context().get_job_id() == job
+            ray.shutdown()
+        head.stop()
+        """,
+        tmp_path,
+    )
+    assert done.stdout == ""
