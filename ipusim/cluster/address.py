@@ -39,7 +39,7 @@ def host_and_port(address: str) -> tuple[str, int]:
 def reach_head(address: str) -> Any:
     """Return a client of the head's control store."""
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.exceptions import AuthenticationError, RayError
 
     try:

@@ -43,7 +43,11 @@ class Head:
         self.dashboard_url: str | None = None
         self._owner = os.getpid()
         self._directory = make_private_directory()
-        self.token_settings = token_settings(token_file or self._directory / "token")
+        try:
+            self.token_settings = token_settings(token_file or self._directory / "token")
+        except InputError:
+            self._directory.rmdir()
+            raise
         self.login_hint = login_hint(self.token_settings.get("RAY_AUTH_TOKEN_PATH", ""))
         options = {
             "parent": self._owner,

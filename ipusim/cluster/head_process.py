@@ -35,10 +35,10 @@ def start_node(directory: str, cpus: int, dashboard: bool, port: int | None, das
         gcs_server_port=port,
         include_dashboard=dashboard,
         dashboard_host="127.0.0.1",
-        dashboard_port=dashboard_port,
+        dashboard_port=dashboard_port,  # type: ignore[arg-type]
         dashboard_agent_listen_port=0,
         no_monitor=not dashboard,
-        include_log_monitor=dashboard,
+        include_log_monitor=dashboard,  # type: ignore[arg-type]
     )
     return Node(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from ipusim.errors import InputError
+
 # Ray appends up to 71 bytes to its directory to name a socket, and the whole may have 103.
 _LONGEST_TEMP_ROOT = 12
 
@@ -28,16 +30,20 @@ def user_token_file() -> Path:
 
 
 def token_settings(fallback: Path) -> dict[str, str]:
-    """Name the token that the environment asks for, or else the one in `fallback`, which is made if missing."""
+    """Name the token that the environment asks for, or else the one in `fallback`. A missing file is made."""
     if os.environ.get("RAY_AUTH_TOKEN"):
         return {}
-    if os.environ.get("RAY_AUTH_TOKEN_PATH"):
-        return {"RAY_AUTH_TOKEN_PATH": str(user_token_file())}
-    if not fallback.exists():
-        fallback.parent.mkdir(mode=0o700, exist_ok=True)
-        fallback.touch(mode=0o600)
-        fallback.write_text(secrets.token_hex(32))
-    return {"RAY_AUTH_TOKEN_PATH": str(fallback)}
+    path = user_token_file() if os.environ.get("RAY_AUTH_TOKEN_PATH") else fallback
+    try:
+        if not path.exists() or not path.read_bytes().strip():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_hex(32))
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep Ray's token in {path}: {error.strerror}. Set RAY_AUTH_TOKEN_PATH to a file you can write."
+        ) from None
+    return {"RAY_AUTH_TOKEN_PATH": str(path)}
 
 
 def login_hint(token_file: str | Path) -> str:
@@ -88,6 +94,13 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
         setattr(owner, name, before)
 
 
+def forget_token() -> None:
+    """Ray keeps the first token that it reads, whatever the environment says later."""
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
 @contextmanager
 def driver_settings(settings: Mapping[str, str]) -> Iterator[None]:
     """Import Ray and make this process ready to talk to a cluster, with `settings` in its environment.
@@ -97,9 +110,8 @@ def driver_settings(settings: Mapping[str, str]) -> Iterator[None]:
     """
     with environment(settings):
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
 
-        AuthenticationTokenLoader.instance().reset_cache()
+        forget_token()
         with (
             replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
             replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),

@@ -13,7 +13,15 @@ from dataclasses import dataclass, field
 
 from ipusim.cluster.address import check_joinable
 from ipusim.cluster.head import Head, usable_cores
-from ipusim.cluster.settings import driver_settings, environment, login_hint, loopback, replaced, user_token_file
+from ipusim.cluster.settings import (
+    driver_settings,
+    environment,
+    forget_token,
+    login_hint,
+    loopback,
+    replaced,
+    user_token_file,
+)
 from ipusim.errors import RunError
 
 __all__ = ["Connection", "connect", "loopback"]
@@ -171,11 +179,10 @@ def _end_session() -> None:
     try:
         if session.identity == _identity():
             import ray
-            from ray._raylet import AuthenticationTokenLoader
 
             with environment({}):
                 ray.shutdown()
-            AuthenticationTokenLoader.instance().reset_cache()
+            forget_token()
     finally:
         if session.head is not None:
             session.head.stop()
