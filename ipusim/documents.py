@@ -1,0 +1,64 @@
+"""Reading the JSON documents that users write: solver configs and machine files."""
+
+import difflib
+from collections.abc import Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ipusim.errors import InputError
+
+MAX_DOCUMENT_BYTES = 100_000
+
+
+def preset_names(kind: str) -> list[str]:
+    return sorted(path.stem for path in _preset_folder(kind).glob("*.json*"))
+
+
+def locate(name_or_path: str | Path, kind: str) -> Path:
+    """An existing file, or else the preset of that name among the shipped `kind` ("solvers" or "machines")."""
+    if Path(name_or_path).is_file():
+        return Path(name_or_path)
+    for path in _preset_folder(kind).glob("*.json*"):
+        if path.stem == str(name_or_path).lower():
+            return path
+    raise InputError(
+        f"'{name_or_path}' is neither a file nor a preset. The presets are: {', '.join(preset_names(kind))}."
+    )
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Parse a JSON object that may have comments and trailing commas."""
+    import json5
+
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES:,} bytes, so hardly a configuration file.")
+        document = json5.loads(path.read_text(encoding="utf-8-sig"), allow_duplicate_keys=False)
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8 text. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply to read.") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON: {str(error).replace('<string>:', 'line ')}.") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected a JSON object in braces, found a {type(document).__name__}.")
+    return document
+
+
+def is_ignored_key(key: str) -> bool:
+    """Keys that users keep as notes or as switched-off settings."""
+    return key.startswith(("_", "$")) or key.endswith("_XXX")
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    return by_lower_case[difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)[0]]
+
+
+def _preset_folder(kind: str) -> Path:
+    return Path(str(resources.files("ipusim"))) / "configs" / kind

@@ -1,0 +1,97 @@
+"""Element types, their promotion rules and their host representation."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+from ipusim.errors import TraceError
+
+_PAIR = np.dtype([("hi", np.float32), ("lo", np.float32)])
+
+
+class DType(enum.Enum):
+    """An element type. `twofloat32` is the unevaluated sum of two float32; `float64` is emulated in software."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    UINT8 = "uint8"
+    INT16 = "int16"
+    UINT16 = "uint16"
+    INT32 = "int32"
+    UINT32 = "uint32"
+    INT64 = "int64"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    TWOFLOAT32 = "twofloat32"
+    FLOAT64 = "float64"
+
+    def __init__(self, name: str) -> None:
+        self.storage: np.dtype = _PAIR if name == "twofloat32" else np.dtype(name)
+        self.host: np.dtype = np.dtype("float64" if name == "twofloat32" else name)
+        self.itemsize: int = self.storage.itemsize
+        self.is_float: bool = self.host.kind == "f"
+        self.is_integer: bool = self.host.kind in "iu"
+        self.is_signed: bool = self.host.kind == "i"
+
+    def __repr__(self) -> str:
+        return self.value
+
+    __str__ = __repr__
+
+    def __call__(self, value: Any) -> Any:
+        """Convert a tensor, or a value in a codelet, to this type."""
+        return value.astype(self)
+
+    def encode(self, values: Any) -> np.ndarray:
+        """Host values as they are stored on a tile."""
+        array = np.asarray(values)
+        if array.dtype == self.storage:
+            return array
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self is not DType.TWOFLOAT32:
+                return array.astype(self.storage)
+            pairs = np.empty(array.shape, _PAIR)
+            pairs["hi"] = array
+            pairs["lo"] = np.where(np.isfinite(pairs["hi"]), array.astype(np.float64) - pairs["hi"], 0)
+        return pairs
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        return np.asarray(stored["hi"].astype(np.float64) + stored["lo"]) if self is DType.TWOFLOAT32 else stored
+
+
+BOOL, INT32, INT64 = DType.BOOL, DType.INT32, DType.INT64
+FLOAT16, FLOAT32, TWOFLOAT32, FLOAT64 = DType.FLOAT16, DType.FLOAT32, DType.TWOFLOAT32, DType.FLOAT64
+
+type_order = {dtype: rank for rank, dtype in enumerate(DType)}
+DTypeLike = DType | str | type | np.dtype
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    if isinstance(dtype, DType):
+        return dtype
+    if dtype is float or dtype is int:
+        return FLOAT32 if dtype is float else INT32
+    try:
+        return DType(dtype if isinstance(dtype, str) else np.dtype(dtype).name)
+    except (ValueError, TypeError):
+        raise TraceError(f"An IPU has no type {dtype!r}. Use one of: {', '.join(map(str, DType))}.") from None
+
+
+def promote(a: DType, b: DType, c_like: bool = False) -> DType:
+    """The type in which two types meet.
+
+    Integers follow NumPy, or C when `c_like`. A float wins over any integer, so that nothing drifts into software
+    float64 unasked.
+    """
+    if a.is_integer and b.is_integer and not c_like:
+        common = np.promote_types(a.storage, b.storage)
+        if common.kind == "f":
+            raise TraceError(f"No integer type holds both {a} and {b}. Convert one with .astype().")
+        return DType(common.name)
+    return max(a, b, key=type_order.__getitem__)
+
+
+def smallest_index_type(largest: int) -> DType:
+    return DType.UINT8 if largest < 1 << 8 else DType.UINT16 if largest < 1 << 16 else INT32

@@ -1,0 +1,147 @@
+"""The description of a machine, and the file format that holds it."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ipusim.documents import is_ignored_key, locate, nearest, read_document
+from ipusim.errors import InputError
+
+MAX_TILES = 1 << 21
+
+
+def _constant(unit: str, **limits: Any) -> Any:
+    return Field(json_schema_extra={"unit": unit}, **(limits or {"ge": 0}))
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class ComputeCosts(_Section):
+    """A worker issues once in `Machine.workers` tile cycles; that period is a worker cycle."""
+
+    vertex_launch: float = _constant("tile cycles")
+    worker_launch: float = _constant("tile cycles")
+    divide: float = _constant("worker cycles")
+    sqrt: float = _constant("worker cycles")
+    exp: float = _constant("worker cycles")
+    library_function: float = _constant("worker cycles")
+    integer_divide: float = _constant("worker cycles")
+    float64_add: float = _constant("worker cycles")
+    float64_multiply: float = _constant("worker cycles")
+    float64_divide: float = _constant("worker cycles")
+    matrix_float16: float = _constant("multiply-adds per tile cycle", gt=0)
+    matrix_float32: float = _constant("multiply-adds per tile cycle", gt=0)
+
+
+class ExchangeCosts(_Section):
+    tile_rate: float = _constant("bytes per tile cycle", gt=0)
+    local_copy_rate: float = _constant("bytes per tile cycle", gt=0)
+    latency: float = _constant("tile cycles")
+    fragment: float = _constant("tile cycles")
+    sync: float = _constant("tile cycles")
+    global_sync: float = _constant("tile cycles")
+    link_rate: float = _constant("bytes per second", gt=0)
+    link_latency: float = _constant("seconds")
+    host_rate: float = _constant("bytes per second", gt=0)
+    host_latency: float = _constant("seconds")
+    remote_rate: float = _constant("bytes per second", gt=0)
+
+
+class MemoryCosts(_Section):
+    reserved: int = _constant("bytes")
+    stack: int = _constant("bytes")
+    instruction: int = _constant("bytes")
+    exchange_fragment: int = _constant("bytes")
+
+
+class Machine(_Section):
+    """A system of identical IPUs. Get one with `Machine.load`.
+
+    `ipus` is None for a machine that has as many IPUs as a program's tiles need.
+    """
+
+    format: Literal[1] = 1
+    name: str
+    ipus: int | None = Field(default=None, gt=0)
+    tiles_per_ipu: int = _constant("tiles", gt=0)
+    workers: int = _constant("workers", gt=0, le=64)
+    tile_bytes: int = _constant("bytes", gt=0, le=1 << 30)
+    remote_bytes: int = _constant("bytes per IPU")
+    clock: float = _constant("Hz", gt=0)
+    compute: ComputeCosts
+    exchange: ExchangeCosts
+    memory: MemoryCosts
+
+    @classmethod
+    def load(cls, source: "str | Path | Machine" = "gc200", **changes: Any) -> "Machine":
+        """A preset or a machine file, with `changes` laid over it: `Machine.load("bow", ipus=4)`."""
+        if isinstance(source, Machine):
+            if not changes:
+                return source
+            where, values = source.name, source.model_dump()
+        else:
+            where, values = str(source), _read(locate(source, "machines"), ())
+        try:
+            return cls.model_validate(_merge(values, _plain(changes, cls, where, "")))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+
+    def ipus_for(self, tiles: int) -> int:
+        return -(-tiles // self.tiles_per_ipu)
+
+    def holding(self, tiles: int) -> Self:
+        """This machine with its number of IPUs settled, given the tiles that a program uses."""
+        if not 1 <= tiles <= MAX_TILES:
+            raise InputError(f"The number of tiles must be between 1 and {MAX_TILES:,}, not {tiles:,}.")
+        if self.ipus is None:
+            return self.model_copy(update={"ipus": self.ipus_for(tiles)})
+        if self.ipus_for(tiles) > self.ipus:
+            raise InputError(
+                f"{tiles:,} tiles need {self.ipus_for(tiles)} IPUs, but machine '{self.name}' has {self.ipus}. "
+                "Use fewer tiles, or a machine without a fixed size such as gc200."
+            )
+        return self
+
+
+def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in seen:
+        raise InputError(f"{path}: 'extends' leads back to this file.")
+    document = read_document(path)
+    parent = document.pop("extends", None)
+    values = {"name": path.stem} | _plain(document, Machine, str(path), "")
+    if parent is None:
+        return values
+    beside = path.parent / str(parent)
+    return _merge(_read(beside if beside.is_file() else locate(str(parent), "machines"), (*seen, path.resolve())), values)
+
+
+def _plain(document: dict[str, Any], model: type[BaseModel], where: str, prefix: str) -> dict[str, Any]:
+    """Reduce each `{"value", "unit", "source"}` to its value, checking keys and units on the way."""
+    values = {}
+    for key, value in document.items():
+        if is_ignored_key(key):
+            continue
+        if key not in model.model_fields:
+            raise InputError(f"{where}: unknown key '{prefix}{key}'. Did you mean '{nearest(key, model.model_fields)}'?")
+        field = model.model_fields[key]
+        if isinstance(value, dict) and isinstance(field.json_schema_extra, dict):
+            unit = field.json_schema_extra["unit"]
+            if value.get("unit", unit) != unit:
+                raise InputError(f"{where}: '{prefix}{key}' must be given in {unit}, not in {value['unit']}.")
+            value = value.get("value")
+        elif isinstance(value, dict) and isinstance(field.annotation, type) and issubclass(field.annotation, _Section):
+            value = _plain(value, field.annotation, where, f"{prefix}{key}.")
+        values[key] = value
+    return values
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged
