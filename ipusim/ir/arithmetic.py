@@ -14,8 +14,22 @@ from ipusim.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, TWOFLOAT32, DT
 Number = bool | int | float
 Operand = Atom | Number
 
-_COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne"}
-_ANY_NUMBER = {"add": "add", "subtract": "sub", "multiply": "mul", "negative": "neg", "minimum": "min", "maximum": "max"}
+_COMPARISONS = {
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+}
+_ANY_NUMBER = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "negative": "neg",
+    "minimum": "min",
+    "maximum": "max",
+}
 _ON_BOOL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
 _BITWISE = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "not"}
 _INTEGER = {"left_shift": "shl", "right_shift": "shr", "count_leading_zeros": "clz"}

@@ -122,9 +122,12 @@ class Clear(Statement):
 
 @dataclass(slots=True)
 class Check(Statement):
-    """Stop the run unless 0 <= index < bound. With `reached`, the index stands for a loop that runs up to it."""
+    """Stop the run unless 0 <= index < bound. With `reached`, the index stands for a loop that runs up to it.
 
-    buffer: Buffer
+    With no buffer it is an assertion, and `label` is its message.
+    """
+
+    buffer: Buffer | None
     index: Atom
     bound: Atom
     label: str = field(default="", repr=False)

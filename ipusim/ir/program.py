@@ -29,7 +29,7 @@ class Source(ABC):
 class Variable:
     """Storage on the tiles, or off them in `space` "host" or "remote".
 
-    A `pinned` variable outlives a run: it has initial data, or is an input or an output. A `persistent` one also keeps
+    A `pinned` variable is set before a run: it has initial data, or is an input. A `persistent` one also keeps
     its value from one run to the next.
     """
 
@@ -147,11 +147,12 @@ class Exchange(Step):
 
 @dataclass(eq=False)
 class Transfer(Step):
-    """Copy between memories. The smaller side is copied whole, at `offset` rows into the other."""
+    """Copy between memories. The smaller side is copied whole, at `offset` rows of `row` elements into the other."""
 
     source: Variable
     target: Variable
     offset: Variable | int = 0
+    row: int = 1
 
     def reads(self) -> list[Variable]:
         return [self.source] + ([self.offset] if isinstance(self.offset, Variable) else [])
@@ -166,6 +167,7 @@ class Emit(Step):
 
     channel: int
     values: tuple[Variable, ...]
+    shapes: tuple[tuple[int, ...], ...]
 
     def reads(self) -> list[Variable]:
         return list(self.values)
@@ -177,6 +179,7 @@ class HostCall(Step):
 
     channel: int
     values: tuple[Variable, ...]
+    shapes: tuple[tuple[int, ...], ...]
     results: tuple[Variable, ...] = ()
 
     def reads(self) -> list[Variable]:

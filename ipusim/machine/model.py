@@ -116,7 +116,9 @@ def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
     if parent is None:
         return values
     beside = path.parent / str(parent)
-    return _merge(_read(beside if beside.is_file() else locate(str(parent), "machines"), (*seen, path.resolve())), values)
+    return _merge(
+        _read(beside if beside.is_file() else locate(str(parent), "machines"), (*seen, path.resolve())), values
+    )
 
 
 def _plain(document: dict[str, Any], model: type[BaseModel], where: str, prefix: str) -> dict[str, Any]:
@@ -126,7 +128,9 @@ def _plain(document: dict[str, Any], model: type[BaseModel], where: str, prefix:
         if is_ignored_key(key):
             continue
         if key not in model.model_fields:
-            raise InputError(f"{where}: unknown key '{prefix}{key}'. Did you mean '{nearest(key, model.model_fields)}'?")
+            raise InputError(
+                f"{where}: unknown key '{prefix}{key}'. Did you mean '{nearest(key, model.model_fields)}'?"
+            )
         field = model.model_fields[key]
         if isinstance(value, dict) and isinstance(field.json_schema_extra, dict):
             unit = field.json_schema_extra["unit"]

@@ -1,0 +1,147 @@
+"""Functions of whole tensors: products, norms, joining, and halo copies."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ipusim.dsl.creation import tensor
+from ipusim.dsl.mappings import Mapping, layout_of
+from ipusim.dsl.program import current, refuse
+from ipusim.dsl.reductions import Axis
+from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
+from ipusim.dsl.view import declare, element_copy, owners_of
+from ipusim.ir.layout import Blocks, Layout, expand_ranges, offsets_of
+from ipusim.ir.program import Copy, Exchange
+from ipusim.ir.types import promote
+
+
+def dot(a: Any, b: Any) -> Tensor:
+    """The sum over the last axis of `a` times the vector `b`."""
+    if np.ndim(b) != 1 or np.shape(a)[-1:] != np.shape(b):
+        raise refuse(
+            f"dot needs a vector as long as the other operand's last axis, not shapes {np.shape(a)} and {np.shape(b)}. "
+            "To multiply matrices, use ipusim.ops.matmul."
+        )
+    product: Tensor = a * b
+    return product.sum(-1)
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """The cross product of vectors along the last axis, which has length 3."""
+    if np.shape(a)[-1:] != (3,) or np.shape(b)[-1:] != (3,):
+        raise refuse(f"cross needs a last axis of length 3, not shapes {np.shape(a)} and {np.shape(b)}.")
+    following, preceding = (..., [1, 2, 0]), (..., [2, 0, 1])
+    product: Tensor = a[following] * b[preceding] - a[preceding] * b[following]
+    return product
+
+
+def norm(x: Tensor, ord: float | None = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The 1-, 2- or infinity-norm of all elements, or of the vectors along `axis`."""
+    values = x if x.dtype.is_float and x.dtype.itemsize > 2 else x.astype(float)
+    result: Tensor
+    if ord in (2, None):
+        result = x._apply("sqrt", values.sum_of_squares(axis, keepdims=keepdims))
+    elif ord in (1, math.inf):
+        result = (Tensor.sum if ord == 1 else Tensor.max)(abs(values), axis, keepdims=keepdims)
+    else:
+        raise refuse(f"there is no norm of order {ord!r}. Use 1, 2 or np.inf.")
+    return result.astype(x.dtype) if x.dtype.is_float and result.dtype is not x.dtype else result
+
+
+def concatenate(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None = None) -> Tensor:
+    """Join tensors along an axis. Unless `mapping` is given, each element stays on its tile."""
+    parts = [part if isinstance(part, Tensor) else tensor(part) for part in tensors]
+    starts = offsets_of(np.array([part.size for part in parts], np.int64))
+    try:
+        origin = np.concatenate(
+            [s + np.arange(p.size).reshape(p.shape) for s, p in zip(starts, parts, strict=False)], axis
+        )
+    except ValueError as error:
+        raise refuse(f"cannot join shapes {[part.shape for part in parts]}: {error}.") from None
+    dtype = parts[0].dtype
+    for part in parts:
+        dtype = promote(dtype, part.dtype)
+    parts = [part if part.dtype is dtype else part.astype(dtype) for part in parts]
+    if mapping is None and all(part._is_replicated for part in parts):
+        layout = Layout.everywhere(origin.size)
+    elif mapping is None and not any(part._is_replicated for part in parts):
+        owners = np.concatenate([owners_of(part._variable, part._elements().reshape(-1)) for part in parts])
+        layout = Layout.from_owners(owners[origin.reshape(-1)])
+    else:
+        layout = layout_of(mapping, origin.shape)
+    joined, places = declare("concatenate", dtype, layout, origin.shape), np.argsort(origin, axis=None, kind="stable")
+    pieces = zip(parts, np.split(places, starts[1:-1]), strict=True)
+    current()._emit(Exchange(tuple(element_copy(p._variable, p._elements(), joined, to) for p, to in pieces)))
+    return Tensor(joined)
+
+
+def stack(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None = None) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concatenate([np.expand_dims(part, axis) for part in tensors], axis, mapping)
+
+
+def copy_blocks(
+    source: Tensor,
+    target: Tensor,
+    source_starts: ArrayLike,
+    target_starts: ArrayLike,
+    lengths: ArrayLike,
+    halo: bool = True,
+) -> None:
+    """Copy runs of row-major elements in one exchange.
+
+    With `halo`, the targets are mirrors: the checking mode reports a read of one after its source has changed.
+    """
+    if source.dtype is not target.dtype or not (source._is_whole and target._is_whole):
+        raise refuse(f"copy_blocks needs two whole tensors of one type, not {source!r} and {target!r}.")
+    origin, destination = source._variable, target._variable
+    # A solver repeats one halo exchange in many places, with the same arrays.
+    runs = [
+        np.asarray(part, np.int64).reshape(-1) for part in np.broadcast_arrays(source_starts, target_starts, lengths)
+    ]
+    known = current()._memo.setdefault(("blocks", origin.layout, destination.layout, origin == destination), [])
+    blocks = next((planned for given, planned in known if all(map(np.array_equal, given, runs))), None)
+    if blocks is None:
+        blocks = _plan(source, target, *runs)
+        known.append(([part.copy() for part in runs], blocks))
+    current()._emit(Exchange((Copy(origin, destination, blocks, halo),)))
+
+
+def _plan(source: Tensor, target: Tensor, reads: np.ndarray, writes: np.ndarray, lengths: np.ndarray) -> Blocks:
+    for side, starts in ((source, reads), (target, writes)):
+        outside = np.flatnonzero((starts < 0) | (lengths < 0) | (starts + lengths > side.size))
+        if len(outside):
+            start, length = starts[outside[0]], lengths[outside[0]]
+            raise refuse(
+                f"block {outside[0]} covers elements {start} to {start + length}; '{side.name}' has {side.size}."
+            )
+    order = np.flatnonzero(lengths)[np.argsort(writes[lengths > 0], kind="stable")]
+    reads, writes, lengths = reads[order], writes[order], lengths[order]
+    ends = writes + lengths
+    if np.any(writes[1:] < ends[:-1]):
+        raise refuse(f"two blocks write the same element of '{target.name}'.")
+    same = source._storage == target._storage
+    if same and np.any(np.searchsorted(ends, reads, side="right") < np.searchsorted(writes, reads + lengths)):
+        raise refuse(f"one exchange both reads and writes an element of '{target.name}'. Copy from another tensor.")
+    origin, destination = source._storage, target._storage
+    if origin.layout.order is None and destination.layout.order is None:
+        return Blocks.plan(origin.layout, destination.layout, reads, writes, lengths)
+    return element_copy(origin, expand_ranges(reads, lengths), destination, expand_ranges(writes, lengths)).blocks
+
+
+def _numpy_norm(x: Tensor, ord: float | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    if ord is not None and (x.ndim if axis is None else np.size(axis)) > 1:
+        raise refuse("the tiles have no induced matrix norms. ipusim.norm(x, ord) is the norm of all elements.")
+    return norm(x, ord, axis, keepdims)
+
+
+def _roll(x: Tensor, shift: Any, axis: Axis = None) -> Tensor:
+    rolled = x.ravel()[np.roll(np.arange(x.size).reshape(x.shape), shift, axis)]
+    return rolled.remap(x.mapping)
+
+
+NUMPY_FUNCTIONS |= {np.dot: dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}
+NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack}

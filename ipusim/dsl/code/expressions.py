@@ -1,0 +1,247 @@
+"""Evaluates a codelet's expressions. What is known now is computed by Python, and the rest becomes IR."""
+
+import ast
+import builtins
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl.code.intrinsics import BUILT_INS, Text, emit_print
+from ipusim.dsl.code.names import Names
+from ipusim.dsl.code.source import Function, parse
+from ipusim.dsl.code.values import Array, Value, apply, cast, emitter, integer, is_symbolic, operand
+from ipusim.errors import TraceError
+from ipusim.ir.arithmetic import natural_type
+from ipusim.ir.code import LIBRARY_FUNCTIONS, Block, Check, Const, If, Op
+from ipusim.ir.types import BOOL, DType, as_dtype
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.MatMult: operator.matmul,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: lambda x: apply("logical_not", x) if isinstance(x, Value | Array) else not x,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda x, among: _contains(among, x),
+    ast.NotIn: lambda x, among: OPERATORS[ast.Not](_contains(among, x)),
+}
+_MAX_TABLE = 64
+_MAX_SPECULATED = 8
+_CALLED_DIRECTLY = ("numpy", "ipusim.dsl.operators", "ipusim.dsl.code", "ipusim.ir")
+
+
+class Expressions:
+    def __init__(self, names: Names, file: str) -> None:
+        self.names, self.file = names, file
+        self.out = emitter()
+
+    def inline(self, function: Function, args: list[Any], options: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        raise NotImplementedError
+
+    def value(self, node: ast.expr | None) -> Any:
+        match node:
+            case None:
+                return None
+            case ast.Constant():
+                return node.value
+            case ast.Name():
+                return self.names.read(node.id)
+            case ast.Attribute():
+                return getattr(self.value(node.value), node.attr)
+            case ast.Tuple() | ast.List():
+                return tuple(self._values(node.elts))
+            case ast.Slice():
+                return slice(self.value(node.lower), self.value(node.upper), self.value(node.step))
+            case ast.Subscript():
+                return _subscript(self.value(node.value), self.value(node.slice))
+            case ast.BinOp():
+                return OPERATORS[type(node.op)](self.value(node.left), self.value(node.right))
+            case ast.UnaryOp():
+                return OPERATORS[type(node.op)](self.value(node.operand))
+            case ast.Compare():
+                return self._compare(self.value(node.left), node.ops, node.comparators)
+            case ast.BoolOp():
+                return self._short_circuit(isinstance(node.op, ast.And), node.values)
+            case ast.IfExp():
+                return self._choose(
+                    self.value(node.test), lambda: self.value(node.body), lambda: self.value(node.orelse)
+                )
+            case ast.Call():
+                options = {keyword.arg: self.value(keyword.value) for keyword in node.keywords if keyword.arg}
+                return self._call(self.value(node.func), self._values(node.args), options)
+            case ast.JoinedStr():
+                text = Text.join("", [Text.of(self.value(part)) for part in node.values])
+                return text if text.atoms else text.template.format()
+            case ast.FormattedValue():
+                return Text.of(self.value(node.value), self.value(node.format_spec) or "")
+            case ast.ListComp() | ast.GeneratorExp():
+                return tuple(self._comprehension(node.elt, node.generators))
+            case ast.Lambda():
+                body = ast.copy_location(ast.Return(node.body), node)
+                return self.define(ast.FunctionDef("lambda", node.args, [body], [], None, lineno=node.lineno))
+        raise unsupported(node)
+
+    def define(self, node: ast.FunctionDef) -> Function:
+        arguments = node.args
+        if arguments.vararg or arguments.kwarg or arguments.kwonlyargs or node.decorator_list:
+            raise TraceError("a function inside a codelet has only plain parameters, and no decorator.")
+        names = [argument.arg for argument in arguments.posonlyargs + arguments.args]
+        defaults = [inspect.Parameter.empty] * (len(names) - len(arguments.defaults)) + self._values(arguments.defaults)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(name, kind, default=d) for name, d in zip(names, defaults, strict=True)]
+        return Function(node, self.file, inspect.Signature(parameters), self.names)
+
+    def _values(self, nodes: list[ast.expr]) -> list[Any]:
+        return [x for n in nodes for x in (self.value(n.value) if isinstance(n, ast.Starred) else [self.value(n)])]
+
+    def _comprehension(self, element: ast.expr, generators: list[ast.comprehension]) -> Iterator[Any]:
+        if not generators:
+            yield self.value(element)
+            return
+        items, outer = self.value(generators[0].iter), self.names
+        if not isinstance(items, tuple) and is_symbolic(items) and not isinstance(getattr(items, "rows", None), Const):
+            raise TraceError("a comprehension needs a length that is known beforehand. Use a for loop and local().")
+        for item in items:
+            self.names = Names(outer.facts, (*outer.path, id(element)), outer)
+            self.assign(generators[0].target, item)
+            if all(self.value(test) for test in generators[0].ifs):
+                yield from self._comprehension(element, generators[1:])
+        self.names = outer
+
+    def _compare(self, left: Any, operators: list[ast.cmpop], rest: list[ast.expr]) -> Any:
+        right = self.value(rest[0])
+        holds = OPERATORS[type(operators[0])](left, right)
+        if len(rest) == 1:
+            return holds
+        return self._choose(holds, lambda: self._compare(right, operators[1:], rest[1:]), lambda: False)
+
+    def _short_circuit(self, conjunction: bool, nodes: list[ast.expr]) -> Any:
+        first = self.value(nodes[0])
+        if len(nodes) == 1:
+            return first
+        choices = [lambda: self._short_circuit(conjunction, nodes[1:]), lambda: first]
+        return self._choose(first, *(choices if conjunction else choices[::-1]))
+
+    def _choose(self, condition: Any, *choices: Callable[[], Any]) -> Any:
+        """Evaluate only the chosen side, unless both are harmless and cheap."""
+        if not isinstance(condition, Value | Array):
+            return choices[0]() if condition else choices[1]()
+        test, sides = cast(condition, BOOL).atom, []
+        for choice in choices:
+            with self.out.nested() as block:
+                sides.append((block, operand(choice())))
+        values = [value for _, value in sides]
+        types = {natural_type(value) for value in values}
+        dtype = types.pop() if len(types) == 1 else self.out.arithmetic.common_type(values)
+        if all(_is_cheap(block) for block, _ in sides):
+            self.out.block += sides[0][0] + sides[1][0]
+            return Value(self.out.op("select", test, *(self.out.arithmetic.cast(value, dtype) for value in values)))
+        result = self.out.register(dtype, mutable=True)
+        for block, value in sides:
+            with self.out.nested() as ending:
+                self.out.assign(result, self.out.arithmetic.cast(value, dtype))
+            block += ending
+        self.out.emit(If(test, sides[0][0], sides[1][0]))
+        return Value(self.out.op("copy", result))
+
+    def _call(self, function: Any, args: list[Any], options: dict[str, Any]) -> Any:
+        symbolic = is_symbolic([*args, *options.values()])
+        if isinstance(function, Function):
+            return self.inline(function, args, options)
+        if isinstance(function, DType) or (isinstance(function, type) and issubclass(function, np.number | np.bool_)):
+            return cast(*args, as_dtype(function))
+        if function is builtins.print:
+            return emit_print(*args, **options)
+        if getattr(function, "__module__", None) == "ipusim.dsl.host":
+            return emit_print(_formatted(*args)) if function.__name__ == "print" else _not_in_codelets(function)
+        if isinstance(function, functools.partial):
+            return self._call(function.func, [*function.args, *args], function.keywords | options)
+        if symbolic and isinstance(function, type | type(len)) and function in BUILT_INS:
+            return BUILT_INS[function](*args, **options)
+        if isinstance(function, MethodType) and not is_symbolic(function.__self__):
+            function, args = function.__func__, [function.__self__, *args]
+        function = getattr(function, "_source_function", function)
+        if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+            return function(*args, **options)
+        if function.__module__ and function.__module__.startswith(_CALLED_DIRECTLY):
+            return function(*args, **options)
+        if not symbolic:
+            # Any Python may compute a constant. A function that turns out to need the device is inlined instead.
+            try:
+                with self.out.nested() as emitted:
+                    result = function(*args, **options)
+                if not emitted:
+                    return result
+            except (TraceError, AttributeError):
+                pass
+        return self.inline(parse(function), args, options)
+
+
+def unsupported(node: ast.AST) -> TraceError:
+    text = ast.unparse(node).splitlines()[0]
+    return TraceError(
+        f"a codelet cannot contain `{text}` ({type(node).__name__}). It may use numbers, tuples, local() arrays, "
+        "for, while, if, break, continue, return, assert, print and calls."
+    )
+
+
+def _not_in_codelets(function: Any) -> None:
+    raise TraceError(f"{function.__name__} works on tensors, outside codelets.")
+
+
+def _formatted(template: Any = "", *values: Any) -> Text:
+    """The arguments of the tensor DSL's print, which users may have imported over Python's."""
+    if not (isinstance(template, str) and values and "{" in template):
+        return Text.join(" ", [Text.of(value) for value in (template, *values)])
+    atoms = [operand(value) for value in values]
+    return Text(template, tuple(emitter().arithmetic.cast(atom, natural_type(atom)) for atom in atoms))
+
+
+def _contains(among: Any, x: Any) -> Any:
+    return functools.reduce(operator.or_, (x == item for item in among), False) if is_symbolic(x) else x in among
+
+
+def _subscript(container: Any, key: Any) -> Any:
+    if isinstance(container, Array | Value) or not isinstance(key, Value):
+        return container[key]
+    if not isinstance(container, tuple | list | np.ndarray) or not 0 < len(container) <= _MAX_TABLE:
+        raise TraceError(f"only arrays, and tuples of up to {_MAX_TABLE} numbers, take an index computed at run time.")
+    index = integer(key, "an index")
+    emitter().emit(Check(None, index, Const(len(container), index.dtype), "tuple index out of range"))
+    dtype = emitter().arithmetic.common_type([operand(item) for item in container])
+    chosen = cast(container[0], dtype)
+    for position in range(1, len(container)):
+        chosen = apply("where", key == position, cast(container[position], dtype), chosen)
+    return chosen
+
+
+def _is_cheap(block: Block) -> bool:
+    slow = LIBRARY_FUNCTIONS | {"floordiv", "mod"}
+    return len(block) <= _MAX_SPECULATED and all(isinstance(s, Op) and s.op not in slow for s in block)

@@ -1,0 +1,110 @@
+"""The local names of a codelet or of a helper that is being inlined.
+
+A name simply stands for the value last assigned to it, until control flow makes that uncertain. Then it is read from a
+mutable register, whose type is the widest assigned to the name. Both facts are learned while translating, so a
+codelet is translated again until a pass learns nothing new.
+"""
+
+import ast
+import builtins
+from collections.abc import Iterable
+from typing import Any
+
+from ipusim.dsl.code.values import Value, cast, emitter, is_number, operand
+from ipusim.errors import TraceError
+from ipusim.ir.arithmetic import natural_type
+from ipusim.ir.code import Reg
+from ipusim.ir.types import INT32, DType, promote
+
+Key = tuple[tuple[Any, ...], str]
+_IN_REGISTER, _PRIVATE = object(), object()
+
+
+class Facts:
+    """What earlier passes found out."""
+
+    def __init__(self) -> None:
+        self.types: dict[Key, DType] = {}
+        self.in_registers: set[Key] = set()
+        self.not_numbers: set[Key] = set()
+        self.learned = False
+
+
+class Names:
+    def __init__(self, facts: Facts, path: tuple[Any, ...], outer: "Names | dict[str, Any]") -> None:
+        self.facts, self.path, self.outer = facts, path, outer
+        self.values: dict[str, Any] = {}
+        self.registers: dict[str, Reg] = {}
+
+    def read(self, name: str) -> Any:
+        if name not in self.values:
+            if isinstance(self.outer, Names):
+                return self.outer.read(name)
+            if name in self.outer:
+                return self.outer[name]
+            if not hasattr(builtins, name):
+                raise TraceError(f"name '{name}' is not defined.")
+            return getattr(builtins, name)
+        value, key = self.values[name], (self.path, name)
+        if value is _PRIVATE:
+            raise TraceError(
+                f"'{name}' is assigned by the workers, and each has its own. Share it through an element of an array."
+            )
+        if value is not _IN_REGISTER:
+            return value
+        if key in self.facts.not_numbers:
+            raise TraceError(f"what '{name}' is depends on run-time control flow, so it must always be a number.")
+        if key not in self.facts.in_registers:
+            self.facts.in_registers.add(key)
+            self.facts.learned = True
+        elif key not in self.facts.types and not self.facts.learned:
+            raise TraceError(f"'{name}' is read before it is assigned.")
+        return Value(emitter().op("copy", self._register(name)))
+
+    def write(self, name: str, value: Any) -> None:
+        facts, key = self.facts, (self.path, name)
+        self.values[name] = value
+        if not is_number(value):
+            facts.learned |= key in facts.in_registers and key not in facts.not_numbers
+            facts.not_numbers.add(key)
+            return
+        dtype = natural_type(operand(value))
+        widest = _widest(facts.types.get(key, dtype), dtype)
+        facts.learned |= key in facts.in_registers and widest is not facts.types.get(key)
+        facts.types[key] = widest
+        if key in facts.in_registers:
+            emitter().assign(self._register(name), cast(value, widest).atom)
+
+    def forget(self, names: Iterable[str]) -> None:
+        """These names may have been assigned on some paths to here."""
+        self.values |= {name: _IN_REGISTER for name in names if self.values.get(name) is not _PRIVATE}
+
+    def make_private(self, names: Iterable[str]) -> None:
+        self.values |= dict.fromkeys(names, _PRIVATE)
+
+    def merge(self, other: dict[str, Any]) -> None:
+        """Join another path into this one."""
+        for name in self.values.keys() | other.keys():
+            if self.values.get(name, _IN_REGISTER) is not other.get(name, _IN_REGISTER) or name not in self.values:
+                self.values[name] = _IN_REGISTER
+
+    def _register(self, name: str) -> Reg:
+        dtype = self.facts.types.get((self.path, name), INT32)
+        if name not in self.registers or self.registers[name].dtype is not dtype:
+            self.registers[name] = emitter().register(dtype, mutable=True)
+        return self.registers[name]
+
+
+def assigned_in(nodes: Iterable[ast.AST]) -> set[str]:
+    found: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif not isinstance(node, ast.FunctionDef | ast.Lambda | ast.comprehension):
+            found |= assigned_in(ast.iter_child_nodes(node))
+    return found
+
+
+def _widest(a: DType, b: DType) -> DType:
+    narrow = a.is_integer and b.is_integer and max(a.itemsize, b.itemsize) < 4
+    return INT32 if narrow and a is not b else promote(a, b, c_like=True)

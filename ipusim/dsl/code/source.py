@@ -1,0 +1,63 @@
+"""A Python function's syntax tree, and the names that it takes from outside."""
+
+import ast
+import functools
+import inspect
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+from ipusim.dsl.code.names import Names
+from ipusim.errors import TraceError
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function to inline: one of the user's, or one defined inside a codelet."""
+
+    node: ast.FunctionDef
+    file: str
+    signature: inspect.Signature
+    outer: Names | dict[str, Any]
+
+
+def parse(function: FunctionType) -> Function:
+    code = function.__code__
+    return Function(
+        _tree(code, code.co_filename), code.co_filename, inspect.signature(function), outside_names(function)
+    )
+
+
+def outside_names(function: FunctionType) -> dict[str, Any]:
+    names = {name: function.__globals__[name] for name in _names_in(function.__code__) if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            names[name] = cell.cell_contents
+        except ValueError:
+            names.pop(name, None)
+    return names
+
+
+def _names_in(code: CodeType) -> list[str]:
+    return [
+        *code.co_names,
+        *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names_in(inner)),
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tree(code: CodeType, file: str) -> ast.FunctionDef:
+    try:
+        lines, first = inspect.getsourcelines(code)
+    except OSError:
+        raise TraceError(
+            f"{file}:{code.co_firstlineno}: Python kept no source for '{code.co_name}', and a codelet is compiled from "
+            "its source. Define it in a file or a notebook cell."
+        ) from None
+    # An enclosing block makes any indentation valid, also that of multi-line strings and comments.
+    indented = lines[0][0].isspace()
+    node: Any = ast.parse("if 1:\n" * indented + "".join(lines)).body[0]
+    node = node.body[0] if indented else node
+    if not isinstance(node, ast.FunctionDef):
+        raise TraceError(f"{file}:{first}: a codelet must be a plain function, made with def.")
+    return ast.increment_lineno(node, first - 1 - indented)

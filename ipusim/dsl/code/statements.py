@@ -1,0 +1,274 @@
+"""Translates a codelet's statements, inlining the functions that it calls."""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl.code.expressions import OPERATORS, Expressions, unsupported
+from ipusim.dsl.code.intrinsics import as_span, trip_count
+from ipusim.dsl.code.names import Names, assigned_in
+from ipusim.dsl.code.source import Function
+from ipusim.dsl.code.values import Array, Span, Value, apply, cast, integer, is_number
+from ipusim.errors import TraceError
+from ipusim.ir.code import Block, Check, Const, Exit, For, If, Location, Loop, Scope, Workers, walk
+from ipusim.ir.types import BOOL, INT32, INT64
+
+_MAX_DEPTH = 32
+_MAX_UNROLLED = 1024
+
+
+class Body(Expressions):
+    """One inlined call. A method that translates statements returns whether control can get past them."""
+
+    def __init__(self, function: Function, names: Names) -> None:
+        super().__init__(names, function.file)
+        self.function = function
+        self.end = next(self.out.ids)
+        self.loops: list[tuple[int, int] | None] = []
+        self.returned: list[Any] = []
+        self.calls = 0
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        where = self.out.where
+        for name, value in arguments.items():
+            self.names.write(name, value)
+        with self.out.nested() as block:
+            falls_through = self._statements(self.function.node.body)
+        self.out.where = where
+        if block and block[-1] == Exit(self.end, where=block[-1].where):
+            block.pop()
+        if not self._scope(self.end, block):
+            return None if falls_through else self.returned[-1]
+        results = [value for value in self.returned if value is not None]
+        if results and (falls_through or len(results) < len(self.returned) or len({_form(r) for r in results}) > 1):
+            raise TraceError(f"'{self.function.node.name}' must return the same number of values on every path.")
+        return self._result("return", results[0]) if results else None
+
+    def inline(self, function: Function, args: list[Any], options: dict[str, Any]) -> Any:
+        if len(self.names.path) > _MAX_DEPTH:
+            raise TraceError(f"'{function.node.name}' calls itself. Helpers are inlined, so write a loop instead.")
+        bound = function.signature.bind(*args, **options)
+        bound.apply_defaults()
+        # Numbering the calls of each line keeps a call's identity when another pass takes other branches.
+        self.calls += 1
+        path = (*self.names.path, (self.out.where.line, self.calls, function.node.name, *map(_type_of, args)))
+        return Body(function, Names(self.names.facts, path, function.outer)).run(bound.arguments)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            old = self.names.values.get(target.id)
+            if isinstance(old, Array) and old.scalar and is_number(value):
+                raise TraceError(f"this would only rebind '{target.id}'. To write the tensor, assign {target.id}[0].")
+            self.names.write(target.id, value[0] if isinstance(value, Array) and value.scalar else value)
+        elif isinstance(target, ast.Subscript):
+            self._array(target.value)[self.value(target.slice)] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            values = list(value)
+            if len(values) != len(target.elts):
+                raise TraceError(f"cannot unpack {len(values)} values into {len(target.elts)} names.")
+            for inner, item in zip(target.elts, values, strict=True):
+                self.assign(inner, item)
+        else:
+            raise unsupported(target)
+
+    def _array(self, node: ast.expr) -> Array:
+        array = self.value(node)
+        if not isinstance(array, Array):
+            raise TraceError(f"`{ast.unparse(node)}` cannot be written. Use an Out or InOut argument, or local().")
+        return array
+
+    def _statements(self, nodes: list[ast.stmt]) -> bool:
+        return all(self._statement(node) for node in nodes)
+
+    def _statement(self, node: ast.stmt) -> bool:
+        self.out.where, self.calls = Location(self.file, node.lineno), 0
+        match node:
+            case ast.Assign():
+                value = self.value(node.value)
+                for target in node.targets:
+                    self.assign(target, value)
+            case ast.AnnAssign():
+                if node.value:
+                    self.assign(node.target, self.value(node.value))
+            case ast.AugAssign(target=ast.Subscript() as target):
+                array, key = self._array(target.value), self.value(target.slice)
+                array[key] = OPERATORS[type(node.op)](array[key], self.value(node.value))
+            case ast.AugAssign():
+                old = self.value(node.target)
+                new = OPERATORS[type(node.op)](old, self.value(node.value))
+                old.__setitem__(0, new) if isinstance(old, Array) else self.assign(node.target, new)
+            case ast.Expr():
+                self.value(node.value)
+            case ast.If():
+                return self._if(node)
+            case ast.For() | ast.While():
+                self._loop(node)
+            case ast.Break() | ast.Continue():
+                if self.loops[-1] is None:
+                    raise TraceError("`for w in workers():` is not a loop, so it has no break or continue.")
+                self.out.emit(Exit(self.loops[-1][isinstance(node, ast.Continue)]))
+                return False
+            case ast.Return():
+                self._return(self.value(node.value))
+                return False
+            case ast.Assert():
+                failed = cast(apply("logical_not", self.value(node.test)), INT32).atom
+                message = self.value(node.msg) if node.msg else f"assert {ast.unparse(node.test)}"
+                if not isinstance(message, str):
+                    raise TraceError("an assertion's message is a plain string.")
+                self.out.emit(Check(None, failed, Const(1, INT32), message))
+            case ast.FunctionDef():
+                self.names.write(node.name, self.define(node))
+            case ast.Pass():
+                pass
+            case _:
+                raise unsupported(node)
+        return True
+
+    def _return(self, value: Any) -> None:
+        if None in self.loops:
+            raise TraceError("a worker cannot return from the supervisor. Use if, or move the work into a helper.")
+        if value is not None and not self.names.path:
+            raise TraceError("a codelet returns nothing. Write its results to an Out argument.")
+        self.returned.append(value)
+        self._keep("return", value)
+        self.out.emit(Exit(self.end))
+
+    def _keep(self, name: str, value: Any) -> None:
+        if isinstance(value, tuple):
+            for position, item in enumerate(value):
+                self._keep(f"{name} {position}", item)
+        elif value is not None:
+            self.names.write(name, value)
+
+    def _result(self, name: str, like: Any) -> Any:
+        if isinstance(like, tuple):
+            return tuple(self._result(f"{name} {position}", item) for position, item in enumerate(like))
+        self.names.forget([name])
+        return self.names.read(name)
+
+    def _if(self, node: ast.If) -> bool:
+        condition, where = self.value(node.test), self.out.where
+        if not isinstance(condition, Value | Array):
+            return self._statements(node.body if condition else node.orelse)
+        test, before = cast(condition, BOOL).atom, dict(self.names.values)
+        with self.out.nested() as body:
+            body_ends = self._statements(node.body)
+        after_body, self.names.values = self.names.values, dict(before)
+        with self.out.nested() as otherwise:
+            otherwise_ends = self._statements(node.orelse)
+        self.names.merge(after_body)
+        self.out.where = where
+        self.out.emit(If(test, body, otherwise))
+        return body_ends or otherwise_ends
+
+    def _loop(self, node: ast.For | ast.While) -> None:
+        items = self.value(node.iter) if isinstance(node, ast.For) else None
+        if isinstance(node, ast.For) and isinstance(items, Span) and items.role == "workers":
+            self._workers(node)
+            return
+        after, where = next(self.out.ids), self.out.where
+        assigned = assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])])
+        with self.out.nested() as block:
+            if isinstance(node, ast.While):
+                self._while(node, after, assigned)
+            elif isinstance(items, Span | Array | range):
+                self._for(node, as_span(items), after, assigned)
+            else:
+                self._unrolled(node, list(items), after, assigned)
+            self._statements(node.orelse)
+        self.out.where = where
+        if self._scope(after, block):
+            self.names.forget(assigned | assigned_in(node.orelse))
+
+    def _iteration(self, body: list[ast.stmt], after: int) -> bool:
+        """Emit a loop's body. Returns whether it has a `continue`."""
+        following, where = next(self.out.ids), self.out.where
+        self.loops.append((after, following))
+        with self.out.nested() as block:
+            self._statements(body)
+        self.loops.pop()
+        self.out.where = where
+        return self._scope(following, block)
+
+    def _repeated(self, node: ast.For | ast.While, after: int, assigned: set[str], start: Callable[[], None]) -> Block:
+        self.names.forget(assigned)
+        before = dict(self.names.values)
+        with self.out.nested() as body:
+            start()
+            self._iteration(node.body, after)
+        self.names.values = before
+        return body
+
+    def _while(self, node: ast.While, after: int, assigned: set[str]) -> None:
+        done = next(self.out.ids)
+
+        def test() -> None:
+            condition = self.value(node.test)
+            if isinstance(condition, Value | Array) or not condition:
+                self.out.emit(If(cast(condition, BOOL).atom, [], [Exit(done)]))
+
+        with self.out.nested() as block:
+            self.out.emit(Loop(self._repeated(node, after, assigned, test)))
+        self._scope(done, block)
+
+    def _for(self, node: ast.For, span: Span, after: int, assigned: set[str]) -> None:
+        if isinstance(span.step, Value):
+            given = span
+            nth = lambda n: given.start + n * given.step  # noqa: E731
+            self.out.emit(
+                Check(None, cast(span.step == 0, INT32).atom, Const(1, INT32), "range() step must not be zero")
+            )
+            span = Span(0, trip_count(span), 1, span.role, nth)
+        if not isinstance(span.step, int | np.integer) or not span.step:
+            raise TraceError("a range's step is an integer other than zero.")
+        bounds = [integer(bound, "the bound of a range") for bound in (span.start, span.stop)]
+        dtype = INT64 if any(bound.dtype is INT64 for bound in bounds) else INT32
+        start, stop = (self.out.arithmetic.cast(bound, dtype) for bound in bounds)
+        index = self.out.register(dtype)
+
+        def bind() -> None:
+            self.assign(node.target, span.item(Value(index)) if span.item else Value(index))
+
+        body = self._repeated(node, after, assigned, bind)
+        self.out.emit(For(index, start, stop, int(span.step), body, "share" if span.role == "share" else "plain"))
+
+    def _unrolled(self, node: ast.For, items: list[Any], after: int, assigned: set[str]) -> None:
+        if len(items) > _MAX_UNROLLED:
+            raise TraceError(f"a loop over a Python sequence is unrolled, up to {_MAX_UNROLLED} items. Pass a tensor.")
+        for item in items:
+            self.assign(node.target, item)
+            if self._iteration(node.body, after):
+                self.names.forget(assigned)
+
+    def _workers(self, node: ast.For) -> None:
+        assigned, where = assigned_in([node.target, *node.body]), self.out.where
+        worker = self.out.worker = self.out.register(INT32)
+        self.names.make_private(assigned)
+        self.loops.append(None)
+        with self.out.nested() as body:
+            self.assign(node.target, Value(worker))
+            self._statements(node.body)
+        self.loops.pop()
+        self.names.make_private(assigned)
+        self.out.worker, self.out.where = None, where
+        self.out.emit(Workers(worker, body))
+
+    def _scope(self, label: int, block: Block) -> bool:
+        """Emit a block, inside a scope if anything leaves it by this label. Returns whether something does."""
+        left = any(isinstance(statement, Exit) and statement.label == label for statement in walk(block))
+        if left:
+            self.out.emit(Scope(label, block))
+        else:
+            self.out.block += block
+        return left
+
+
+def _form(value: Any) -> Any:
+    return tuple(map(_form, value)) if isinstance(value, tuple) else None
+
+
+def _type_of(value: Any) -> Any:
+    return value.dtype if isinstance(value, Value | Array) else None

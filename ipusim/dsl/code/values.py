@@ -1,0 +1,230 @@
+"""What names stand for while a codelet is translated: numbers and arrays that exist only at run time."""
+
+import math
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ipusim.dsl.operators import Operators, plain_number
+from ipusim.dsl.view import View
+from ipusim.errors import TraceError
+from ipusim.ir.arithmetic import Arithmetic, Number, Operand, natural_type
+from ipusim.ir.builder import Builder
+from ipusim.ir.code import Atom, Buffer, Check, Const, Reg, Store
+from ipusim.ir.types import INT32, INT64, DType, DTypeLike, as_dtype
+
+_active = threading.local()
+ZERO = Const(0, INT32)
+
+
+class Emitter(Builder):
+    """The kernel that is being written."""
+
+    def __init__(self, first_id: int, workers: int, kind: str) -> None:
+        super().__init__(first_id)
+        self.arithmetic = Arithmetic(self, c_like=True)
+        self.workers, self.kind = workers, kind
+        self.worker: Reg | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _active.emitter = self
+        try:
+            yield
+        finally:
+            _active.emitter = None
+
+
+def emitter() -> Emitter:
+    found: Emitter | None = getattr(_active, "emitter", None)
+    if found is None:
+        raise TraceError("this can be used only inside a @codelet function.")
+    return found
+
+
+class Value(Operators):
+    """A number in a register."""
+
+    def __init__(self, atom: Atom) -> None:
+        self.atom = atom
+
+    @property
+    def dtype(self) -> DType:
+        return self.atom.dtype
+
+    def astype(self, dtype: DTypeLike) -> "Value":
+        return cast(self, as_dtype(dtype))
+
+    def view(self, dtype: DTypeLike) -> "Value":
+        return Value(emitter().arithmetic.bitcast(self.atom, as_dtype(dtype)))
+
+    def __getitem__(self, index: Any) -> "Value":
+        if isinstance(index, int) and index == 0:
+            return self
+        raise TraceError("this is a number, not an array.")
+
+    def __iter__(self) -> Any:
+        raise TraceError("this is a number, not a sequence.")
+
+    def __bool__(self) -> bool:
+        raise TraceError("this value exists only at run time, but here it is needed while the codelet is translated.")
+
+    __index__ = __float__ = __bool__
+
+    def _apply(self, name: str, *operands: Any) -> "Value":
+        return apply(name, *operands)
+
+    def _refuse(self, message: str) -> Exception:
+        return TraceError(message)
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Operators):
+    """`rows` rows of shape `tail`, from element `offset` of a buffer on."""
+
+    buffer: Buffer
+    label: str
+    rows: Atom
+    tail: tuple[int, ...] = ()
+    offset: Atom = ZERO
+    read_only: str = ""
+    scalar: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.rows.value if isinstance(self.rows, Const) else Value(self.rows), *self.tail
+
+    @property
+    def ndim(self) -> int:
+        return 1 + len(self.tail)
+
+    @property
+    def size(self) -> Any:
+        return self.shape[0] * math.prod(self.tail) if self.tail else self.shape[0]
+
+    def reshape(self, *shape: Any) -> "Array":
+        """The first elements in another shape. Only the first length may be -1, or unknown until run time."""
+        rows, *rest = shape[0] if isinstance(shape[0], tuple) else shape
+        tail = tuple(map(operator.index, rest))
+        if min(tail, default=1) < 1:
+            raise TraceError(f"only the first length of a shape may be -1, and none of {tail} may be 0.")
+        available = self.size // math.prod(tail) if tail else self.size
+        if isinstance(rows, int) and rows == -1:
+            return replace(self, rows=cast(available, INT32).atom, tail=tail, scalar=False)
+        return replace(self, rows=self._checked(rows, cast(available + 1, INT32).atom), tail=tail, scalar=False)
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self._select(key)
+        return part if isinstance(part, Array) else Value(emitter().load(self.buffer, part))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.read_only:
+            raise TraceError(f"'{self.label}' cannot be written: {self.read_only}")
+        part = self._select(key)
+        if isinstance(part, Array):
+            raise TraceError(f"assign the elements of '{self.label}' one by one, in a loop.")
+        emitter().emit(Store(self.buffer, part, cast(value, self.dtype).atom))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(self.shape[0]))
+
+    def _select(self, key: Any) -> "Array | Atom":
+        if self.scalar and (key is Ellipsis or (isinstance(key, tuple) and not key)):
+            key = 0
+        first, *rest = key if isinstance(key, tuple) else (key,)
+        if isinstance(first, slice):
+            if rest or first.step is not None:
+                raise TraceError("a slice in a codelet is a run of whole rows, with no step.")
+            start = self._checked(self._from_end(first.start, 0), cast(self.shape[0] + 1, INT32).atom)
+            length = self._from_end(first.stop, self.shape[0]) - wrap(start)
+            rows = self._checked(length, cast(self.shape[0] - wrap(start) + 1, INT32).atom)
+            return replace(self, rows=rows, offset=self._address(start), scalar=False)
+        address = self._address(self._checked(self._from_end(first, None), self.rows))
+        if not self.tail:
+            if rest:
+                raise TraceError(f"too many indices for '{self.label}'.")
+            return address
+        row = replace(self, rows=Const(self.tail[0], INT32), tail=self.tail[1:], offset=address)
+        return row._select(tuple(rest)) if rest else row
+
+    def _from_end(self, index: Any, default: Any) -> Any:
+        index = default if index is None else plain_number(index)
+        return self.shape[0] + index if isinstance(index, int) and index < 0 else index
+
+    def _checked(self, index: Any, bound: Atom) -> Atom:
+        atom, out = integer(index, f"an index of '{self.label}'"), emitter()
+        if not (isinstance(atom, Const) and isinstance(bound, Const) and 0 <= atom.value < bound.value):
+            out.emit(Check(self.buffer, atom, out.arithmetic.cast(bound, atom.dtype), self.label))
+        return out.arithmetic.cast(atom, INT32)
+
+    def _address(self, row: Atom) -> Atom:
+        if self.tail:
+            row = emitter().op("stride", row, Const(math.prod(self.tail), INT32))
+        return row if self.offset == ZERO else emitter().op("offset", self.offset, row)
+
+    def _apply(self, name: str, *operands: Any) -> Value:
+        return apply(name, *operands)
+
+    def _refuse(self, message: str) -> Exception:
+        return TraceError(message)
+
+
+@dataclass(frozen=True)
+class Span:
+    """What a `for` loop runs over: a range, and what each index stands for."""
+
+    start: Any
+    stop: Any
+    step: Any = 1
+    role: str = "plain"
+    item: Any = None
+
+
+def wrap(atom: Atom) -> Any:
+    return atom.value if isinstance(atom, Const) else Value(atom)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(plain_number(value), Value | Const | Number) or (isinstance(value, Array) and value.scalar)
+
+
+def is_symbolic(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(is_symbolic, value))
+    return isinstance(value, Value | Array | Span)
+
+
+def operand(value: Any) -> Operand:
+    value = value[0] if isinstance(value, Array) and value.scalar else plain_number(value)
+    if isinstance(value, Value):
+        return value.atom
+    if isinstance(value, Array):
+        raise TraceError(f"'{value.label}' is an array. A codelet works on its elements: write {value.label}[i].")
+    if isinstance(value, View):
+        raise TraceError(f"tensor '{value.name}' must be passed to the codelet as an argument.")
+    if not isinstance(value, Const | Number):
+        raise TraceError(f"a number is needed here, not {type(value).__name__}.")
+    return value
+
+
+def apply(name: str, *operands: Any) -> Value:
+    return Value(emitter().arithmetic(name, *map(operand, operands)))
+
+
+def cast(value: Any, dtype: DType) -> Value:
+    return Value(emitter().arithmetic.cast(operand(value), dtype))
+
+
+def integer(value: Any, what: str) -> Atom:
+    """An int32, or an int64 if the value's type needs one."""
+    dtype = natural_type(operand(value))
+    if dtype.is_float:
+        raise TraceError(f"{what} must be an integer, not {dtype}. Use // for division, or int(...).")
+    return cast(value, INT32 if dtype is INT32 or dtype.itemsize < 4 else INT64).atom

@@ -1,0 +1,189 @@
+"""Control flow on the device."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ipusim.dsl.creation import scalar
+from ipusim.dsl.program import current, refuse
+from ipusim.dsl.rebinding import Bindings
+from ipusim.dsl.tensors import Tensor
+from ipusim.dsl.view import View, arranged
+from ipusim.ir.layout import Layout
+from ipusim.ir.program import Branch, Call, ReadClock, Repeat, Step, Variable, While, all_steps
+from ipusim.ir.types import BOOL, INT32, INT64, DType
+
+
+@contextmanager
+def if_(condition: Any) -> Iterator[None]:
+    """Run the block if a one-element tensor is true."""
+    program, variable, bindings = current(), _steering(condition, BOOL), Bindings()
+    with program._block("if_") as block:
+        yield
+    bindings.check(block, block.steps, repeats=False, always_runs=False)
+    program._emit(Branch(variable, block.steps, []))
+    program._blocks[-1].steps[-1].where = block.where
+
+
+@contextmanager
+def else_() -> Iterator[None]:
+    """Run the block if the `if_` just before it did not run."""
+    program, bindings = current(), Bindings()
+    branch = next(reversed(program._blocks[-1].steps), None)
+    if not isinstance(branch, Branch) or branch.otherwise:
+        raise refuse("else_ must directly follow a `with if_(...)` block.")
+    with program._block("else_") as block:
+        yield
+    bindings.check(block, block.steps, repeats=False, always_runs=False)
+    branch.otherwise = block.steps
+
+
+@contextmanager
+def while_(condition: Callable[[], Any]) -> Iterator[None]:
+    """Repeat the block while `condition()` is true. The device evaluates it before each iteration."""
+    if not callable(condition):
+        raise refuse(
+            "the condition must be computed again for each iteration. Write `with while_(lambda: condition):`."
+        )
+    program, bindings = current(), Bindings()
+    with program._block("while_") as test:
+        variable = _steering(condition(), BOOL)
+    with program._block("while_") as block:
+        yield
+    loop = While(test.steps, variable, block.steps)
+    bindings.check(block, [loop], repeats=True, always_runs=False)
+    program._emit(loop)
+
+
+@contextmanager
+def repeat(count: Any) -> Iterator[Tensor]:
+    """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0."""
+    if isinstance(count, View) and not count.dtype.is_integer:
+        raise refuse(f"a repeat count is an integer, not {count.dtype}.")
+    program, bindings = current(), Bindings()
+    times = _steering(count, INT64) if isinstance(count, View) else operator.index(count)
+    counter = scalar(0, INT32, "iteration")
+    with program._block("repeat") as block:
+        yield counter.copy()
+        counter += 1
+    bindings.check(block, block.steps, repeats=True, always_runs=isinstance(times, int) and times > 0)
+    program._emit(Repeat(times, block.steps))
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    """Name the steps in the block, for progress displays, the dashboard and reports. Stages nest."""
+    program = current()
+    outer = program._stage
+    program._stage = (*outer, str(name))
+    try:
+        yield
+    finally:
+        program._stage = outer
+
+
+def clock() -> Tensor:
+    """The modelled cycles since the run began, as a replicated int64. Subtract two readings to time what is between."""
+    variable = current()._variable("clock", INT64, Layout.everywhere(1), ())
+    current()._emit(ReadClock(variable))
+    return Tensor(variable)
+
+
+def function(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Trace `body` once and call that code from many places, which saves tile memory and compile time.
+
+    Tensor arguments are copied in, and out again if they were written. It is traced again for other shapes, types,
+    mappings or plain arguments, and when a name that it uses from outside has been rebound.
+    """
+
+    @functools.wraps(body)
+    def call(*args: Any, **options: Any) -> Any:
+        program, given = current(), [*args, *options.values()]
+        tensors = [value for value in given if isinstance(value, Tensor)]
+        key = (call, tuple(options), *map(_signature, given), *map(_identity, _captured(body)))
+        traced = program._memo.get(key)
+        if traced is None or any(block.closed for block in traced.outside):
+            traced = program._memo[key] = _Traced(body, args, options)
+        shared = [t._storage for t in tensors]
+        for position, (parameter, argument) in enumerate(zip(traced.parameters, tensors, strict=True)):
+            others = {*shared[:position], *shared[position + 1 :]}
+            if (parameter in traced.written and shared[position] in others | traced.touched) or (
+                shared[position] in traced.written
+            ):
+                raise refuse(f"'{argument.name}' reaches this function in two ways, and is written. Pass a .copy().")
+            Tensor(parameter)[...] = argument
+        program._blocks[-1].used |= traced.outside
+        program._emit(Call(traced.number))
+        for parameter, argument in zip(traced.parameters, tensors, strict=True):
+            if parameter in traced.written:
+                argument[...] = Tensor(parameter)
+        return _each(traced.result, lambda value: Tensor(value).copy() if isinstance(value, Variable) else value)
+
+    return call
+
+
+class _Traced:
+    def __init__(self, body: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        program = current()
+        self.parameters: list[Variable] = []
+        # The key holds these by identity, so they must stay alive.
+        self.held = args, options, _captured(body)
+        outer_stage, program._stage = program._stage, ()
+        try:
+            with program._block("function") as block:
+                result = body(*map(self._parameter, args), **{k: self._parameter(v) for k, v in options.items()})
+                self.result = _each(result, lambda value: value.copy()._storage if isinstance(value, Tensor) else value)
+        finally:
+            program._stage = outer_stage
+        self.outside = {used for used in block.used if not used.closed}
+        steps = list(_with_callees(block.steps))
+        self.written = {variable for step in steps for variable in step.writes()}
+        self.touched = self.written | {variable for step in steps for variable in step.reads()}
+        self.number = len(program._graph.functions)
+        program._graph.functions.append(block.steps)
+
+    def _parameter(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        self.parameters.append(current()._variable(value.name, value.dtype, value._layout(), value.shape))
+        return Tensor(self.parameters[-1])
+
+
+def _with_callees(steps: list[Step]) -> Iterator[Step]:
+    for step in all_steps(steps):
+        yield step
+        if isinstance(step, Call):
+            yield from _with_callees(current()._graph.functions[step.function])
+
+
+def _captured(body: Callable[..., Any]) -> list[Any]:
+    code, names = getattr(body, "__code__", None), getattr(body, "__globals__", {})
+    cells = [cell.cell_contents for cell in getattr(body, "__closure__", None) or () if "empty" not in repr(cell)[-7:]]
+    return cells + [names[name] for name in (code.co_names if code else ()) if name in names]
+
+
+def _signature(value: Any) -> Any:
+    return (value.shape, value.dtype, value._layout()) if isinstance(value, Tensor) else _identity(value)
+
+
+def _identity(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_identity, value))
+    return repr(value) if isinstance(value, int | float | str) else id(value)
+
+
+def _each(result: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(result, dict):
+        return {key: _each(value, change) for key, value in result.items()}
+    return tuple(_each(value, change) for value in result) if isinstance(result, tuple | list) else change(result)
+
+
+def _steering(value: Any, dtype: DType) -> Variable:
+    """A replicated scalar, so that every tile takes the same path."""
+    if not isinstance(value, Tensor):
+        return scalar(value, dtype)._variable
+    if value.size != 1:
+        raise refuse(f"control flow needs one value, but '{value.name}' has shape {value.shape}. Use .any() or .all().")
+    return arranged(value if value.dtype is dtype else value.astype(dtype), Layout.everywhere(1))

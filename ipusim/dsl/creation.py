@@ -1,0 +1,120 @@
+"""New tensors, and a program's inputs and outputs."""
+
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl.elementwise import apply, assign, constant, host_array
+from ipusim.dsl.mappings import Mapping, layout_of, replicated
+from ipusim.dsl.memories import as_shape
+from ipusim.dsl.program import current, refuse
+from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
+from ipusim.dsl.view import View, declare
+from ipusim.ir.program import Source
+from ipusim.ir.types import FLOAT32, DTypeLike, as_dtype
+
+
+def tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    mapping: Mapping | None = None,
+    name: str = "tensor",
+    *,
+    shape: Any = None,
+    persistent: bool = False,
+) -> Tensor:
+    """A tensor that holds `data` when this line is reached. A `persistent` one is set once and then keeps its value.
+
+    An array keeps its type, and Python's floats and ints become float32 and int32. A `Source` needs `dtype` and `shape`.
+    """
+    program, element = current(), None if dtype is None else as_dtype(dtype)
+    if isinstance(data, Source):
+        if element is None or shape is None:
+            raise refuse("a tensor made from a Source needs dtype= and shape=.")
+        variable = program._variable(name, element, layout_of(mapping, as_shape(shape)), as_shape(shape))
+        variable.pinned, program._graph.initial[variable] = True, data
+    else:
+        array = host_array(data, element)
+        array = array if shape is None else array.reshape(shape)
+        variable = constant(array, element or as_dtype(array.dtype), layout_of(mapping, array.shape), name)
+    variable.persistent = persistent
+    made = Tensor(variable)
+    if persistent:
+        made._block = program._blocks[0]
+    # Inside a block, the line may be reached again after the tensor was written.
+    return made if persistent or len(program._blocks) == 1 else made.copy()
+
+
+def empty(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "empty") -> Tensor:
+    """A tensor whose values are undefined until they are written."""
+    return Tensor(declare(name, as_dtype(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape)))
+
+
+def full(
+    shape: Any, value: Any, dtype: DTypeLike | None = None, mapping: Mapping | None = None, name: str = "full"
+) -> Tensor:
+    """A tensor that the tiles fill with `value`."""
+    element = as_dtype(dtype or (value if isinstance(value, View) else host_array(value)).dtype)
+    made = Tensor(current()._variable(name, element, layout_of(mapping, as_shape(shape)), as_shape(shape)))
+    assign(made, value)
+    return made
+
+
+def zeros(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "zeros") -> Tensor:
+    return full(shape, 0, dtype, mapping, name)
+
+
+def ones(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "ones") -> Tensor:
+    return full(shape, 1, dtype, mapping, name)
+
+
+def scalar(value: Any, dtype: DTypeLike | None = None, name: str = "scalar") -> Tensor:
+    """A replicated number, which can steer control flow."""
+    return full((), value, dtype, replicated(), name)
+
+
+def empty_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "empty") -> Tensor:
+    return empty(like.shape, dtype or like.dtype, like.mapping, name)
+
+
+def full_like(like: Tensor, value: Any, dtype: DTypeLike | None = None, name: str = "full") -> Tensor:
+    return full(like.shape, value, dtype or like.dtype, like.mapping, name)
+
+
+def zeros_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "zeros") -> Tensor:
+    return full_like(like, 0, dtype, name)
+
+
+def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None) -> Tensor:
+    """A tensor that each run takes from its inputs, under `name`."""
+    program = current()
+    _check_interface("input", name, program._graph.inputs)
+    variable = program._variable(name, as_dtype(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape))
+    variable.pinned, program._graph.inputs[name] = True, variable
+    return Tensor(variable)
+
+
+def output(name: str, value: View) -> None:
+    """Put the value that a tensor has at this line in the run's result, under `name`.
+
+    A host or remote tensor is read when the run ends.
+    """
+    graph = current()._graph
+    _check_interface("output", name, graph.outputs)
+    if not isinstance(value, View):
+        raise refuse(f"output '{name}' must be a tensor, not {type(value).__name__}.")
+    on_tiles = value._storage.space == "tile"
+    graph.outputs[name] = apply("cast", value, dtype=value.dtype) if on_tiles else value._variable
+    graph.outputs[name].name = name if on_tiles else value.name
+
+
+def _check_interface(kind: str, name: str, taken: dict[str, Any]) -> None:
+    block = current()._blocks[-1]
+    if block.kind != "program":
+        raise refuse(f"{kind} '{name}' is inside the {block.kind} at {block.where}. Move it out of that block.")
+    if name in taken:
+        raise refuse(f"the program already has an {kind} called '{name}'.")
+
+
+NUMPY_FUNCTIONS |= {np.empty_like: empty_like, np.zeros_like: zeros_like, np.full_like: full_like}
+NUMPY_FUNCTIONS[np.ones_like] = lambda like, dtype=None: full_like(like, 1, dtype)

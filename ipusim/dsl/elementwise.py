@@ -1,0 +1,141 @@
+"""Elementwise steps: broadcasting, and the choice of where the result lives."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl.mappings import Shape
+from ipusim.dsl.operators import plain_number
+from ipusim.dsl.program import current, refuse
+from ipusim.dsl.view import View, arranged, gather, layout_at, owners_of, scatter
+from ipusim.errors import TraceError
+from ipusim.ir.arithmetic import Arithmetic, Number, Operand
+from ipusim.ir.builder import Builder
+from ipusim.ir.code import Const
+from ipusim.ir.layout import Layout
+from ipusim.ir.program import Map, Read, Variable
+from ipusim.ir.types import FLOAT32, INT32, DType, as_dtype
+
+Input = View | np.ndarray | Const | Number
+
+
+def apply(name: str, *values: Any, dtype: DType | None = None) -> Variable:
+    """A new variable with an operator's result, or with a "cast" or "bitcast" to `dtype`."""
+    operands = [as_input(value) for value in values]
+    shapes = [_shape_of(operand) for operand in operands]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise refuse(f"'{name}' cannot broadcast shapes {' and '.join(map(str, shapes))} together.") from None
+    result_type = _result_type(name, operands, dtype)
+    layout = _result_layout([operand for operand in operands if isinstance(operand, View)], shape)
+    out = current()._variable(dtype and getattr(values[0], "name", None) or name, result_type, layout, shape)
+    current()._emit(Map(out, name, tuple(_read(operand, shape, layout) for operand in operands)))
+    return out
+
+
+def assign(target: View, value: Any, elements: np.ndarray | None = None) -> None:
+    """Write a value, converted and broadcast, to a view, or to the given elements of its variable."""
+    source, variable = as_input(value), target._variable
+    shape, given = target.shape if elements is None else elements.shape, _shape_of(source)
+    padded = (1,) * (len(given) - len(shape)) + shape
+    if any(length not in (1, wanted) for length, wanted in zip(given[::-1], padded[::-1], strict=False)):
+        raise refuse(f"cannot assign shape {given} to shape {shape} of '{target.name}'.")
+    if elements is None and 0 in (target._strides or ()) and np.unique(target._elements()).size < target.size:
+        raise refuse(f"this broadcast view of '{target.name}' is read-only. Use .copy() first.")
+    _result_type("cast", [source], variable.dtype)
+    if elements is None and target._is_whole:
+        current()._emit(Map(variable, "cast", (_read(source, padded, variable.layout),)))
+        return
+    elements = target._elements() if elements is None else elements
+    if not (isinstance(source, View) and source.dtype is variable.dtype and source.size == elements.size):
+        converted = current()._variable(variable.name, variable.dtype, layout_at(variable, elements), shape)
+        current()._emit(Map(converted, "cast", (_read(source, padded, converted.layout),)))
+        source = View(converted)
+    scatter(source, variable, elements)
+
+
+def as_input(value: Any) -> Input:
+    value = plain_number(value)
+    if isinstance(value, View) and value._storage.space != "tile":
+        raise refuse(f"'{value.name}' is in {value._storage.space} memory. Bring it to the tiles with .to_tiles().")
+    return value if isinstance(value, View | Const | Number) else host_array(value)
+
+
+def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
+    """Host data as an array. Python's own floats and ints become float32 and int32, unless `dtype` says otherwise."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise refuse(f"this is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" and not (dtype and array.dtype == dtype.storage):
+        raise refuse(f"a tensor holds real numbers, not {array.dtype if array.ndim else type(data).__name__}.")
+    if dtype or isinstance(data, np.ndarray | np.generic) or array.dtype.kind == "b":
+        return array
+    narrow = (FLOAT32 if array.dtype.kind == "f" else INT32).encode(array)
+    return narrow if array.dtype.kind == "f" or np.array_equal(narrow, array) else array
+
+
+def constant(array: np.ndarray, dtype: DType, layout: Layout, name: str = "constant") -> Variable:
+    variable = current()._variable(name, dtype, layout, array.shape)
+    variable.pinned = True
+    # A copy, so that later changes to the user's array do not reach the program.
+    stored = layout.to_storage(dtype.encode(array).reshape(-1))
+    current()._graph.initial[variable] = stored.copy() if np.may_share_memory(stored, array) else stored
+    return variable
+
+
+def _shape_of(operand: Input) -> Shape:
+    return operand.shape if isinstance(operand, View | np.ndarray) else ()
+
+
+def _result_type(name: str, operands: list[Input], dtype: DType | None) -> DType:
+    builder = Builder()
+    arithmetic = Arithmetic(builder)
+    try:
+        atoms: list[Operand] = [
+            builder.register(as_dtype(operand.dtype)) if isinstance(operand, View | np.ndarray) else operand
+            for operand in operands
+        ]
+        return (getattr(arithmetic, name)(atoms[0], dtype) if dtype else arithmetic(name, *atoms)).dtype
+    except TraceError as error:
+        raise refuse(str(error)) from None
+
+
+def _result_layout(views: list[View], shape: Shape) -> Layout:
+    """That of the largest operand that is spread over tiles, so that the least data moves."""
+    spread = [view for view in views if not view._is_replicated]
+    if not spread:
+        return Layout.everywhere(math.prod(shape))
+    lead = max(spread, key=lambda view: (view.size, view._is_whole))
+    if lead.size == math.prod(shape):
+        return lead._layout()
+    return Layout.from_owners(np.broadcast_to(owners_of(lead._variable, lead._elements()), shape).reshape(-1))
+
+
+def _read(operand: Input, shape: Shape, layout: Layout) -> Read | Const | Number:
+    if isinstance(operand, Const | Number):
+        return operand
+    if operand.size == math.prod(shape):
+        return Read(_placed(operand, layout))
+    own = (1,) * (len(shape) - operand.ndim) + operand.shape
+    varying = [axis for axis, length in enumerate(own) if length != 1]
+    if not varying:
+        return Read(_placed(operand, Layout.everywhere(1)), period=1)
+    first, stop = varying[0], varying[-1] + 1
+    repeat = math.prod(shape[stop:])
+    if own[first:stop] == shape[first:stop] and layout.size and layout.order is None:
+        if math.prod(shape[:first]) == 1 and not layout.replicated and layout.holds_whole_rows(repeat):
+            return Read(_placed(operand, Layout(layout.tiles, layout.offsets // repeat)), repeat)
+        if layout.holds_whole_rows(repeat * operand.size):
+            return Read(_placed(operand, Layout.everywhere(operand.size)), repeat, operand.size)
+    if isinstance(operand, np.ndarray):
+        return Read(_placed(np.broadcast_to(operand, shape), layout))
+    return Read(gather(operand._variable, np.broadcast_to(operand._elements(), shape), layout))
+
+
+def _placed(operand: View | np.ndarray, layout: Layout) -> Variable:
+    if isinstance(operand, View):
+        return arranged(operand, layout)
+    return constant(operand, as_dtype(operand.dtype), layout)

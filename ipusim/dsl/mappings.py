@@ -1,0 +1,106 @@
+"""Rules that say which tile holds each element of a tensor."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ipusim.dsl.program import current, refuse
+from ipusim.ir.layout import Layout, expand_ranges
+
+Shape = tuple[int, ...]
+_ROWS_PER_TILE_MEMORY = 16
+
+
+@dataclass(frozen=True)
+class Mapping:
+    """Made by `linear`, `on_tile`, `counts`, `intervals`, `by_owner` and `replicated`, or taken from a tensor."""
+
+    _rule: Callable[[Shape], Layout]
+
+
+def layout_of(mapping: Mapping | None, shape: Shape) -> Layout:
+    if mapping is None:
+        mapping = linear() if shape else replicated()
+    if not isinstance(mapping, Mapping):
+        raise refuse(
+            f"{mapping!r} is not a mapping. Use linear(), on_tile(t), counts(...) or another tensor's .mapping."
+        )
+    layout, tiles = mapping._rule(shape), current().tiles
+    if layout.size != math.prod(shape):
+        raise refuse(f"the mapping places {layout.size:,} elements, but shape {shape} has {math.prod(shape):,}.")
+    if len(layout.tiles) and layout.tiles[-1] >= tiles:
+        raise refuse(f"the mapping uses tile {layout.tiles[-1]}, but the program has tiles 0 to {tiles - 1}.")
+    return layout
+
+
+def linear(tiles: Iterable[int] | None = None, grain: int | None = None) -> Mapping:
+    """Equal consecutive parts on `tiles` (by default all), cut at multiples of `grain` elements.
+
+    The default grain is one row of the first axis, or a row of the next axis if that would fill much of a tile.
+    """
+    chosen = None if tiles is None else np.unique(_naturals(list(tiles), "tiles"))
+    if (chosen is not None and not len(chosen)) or (grain is not None and grain < 1):
+        raise refuse("a linear mapping needs at least one tile and a grain of at least 1.")
+
+    def rule(shape: Shape) -> Layout:
+        largest = current().machine.tile_bytes // (4 * _ROWS_PER_TILE_MEMORY)
+        rows = (math.prod(shape[axis:]) for axis in range(1, len(shape)))
+        step = grain or max(next((row for row in rows if row <= largest), 1), 1)
+        size, parts = math.prod(shape), current().tiles if chosen is None else len(chosen)
+        each, extra = divmod(-(-size // step), parts)
+        part = np.arange(parts + 1)
+        return Layout.from_counts(np.diff(np.minimum((part * each + np.minimum(part, extra)) * step, size)), chosen)
+
+    return Mapping(rule)
+
+
+def on_tile(tile: int) -> Mapping:
+    """Everything on one tile."""
+    return linear([operator.index(tile)], grain=1)
+
+
+def counts(rows: ArrayLike) -> Mapping:
+    """The next `rows[t]` rows of the first axis on tile t."""
+    per_tile = _naturals(rows, "counts")
+    return Mapping(lambda shape: Layout.from_counts(per_tile * math.prod(shape[1:])))
+
+
+def by_owner(tiles: ArrayLike) -> Mapping:
+    """Element i on tile `tiles[i]`. With one entry per row of the first axis, row i."""
+    owners = _naturals(tiles, "tiles")
+
+    def rule(shape: Shape) -> Layout:
+        by_row = len(shape) > 1 and len(owners) == shape[0]
+        return Layout.from_owners(np.repeat(owners, math.prod(shape[1:])) if by_row else owners)
+
+    return Mapping(rule)
+
+
+def intervals(parts: Iterable[tuple[int, int, int]]) -> Mapping:
+    """Each `(tile, start, stop)` puts the row-major elements from `start` up to `stop` on that tile."""
+    table = _naturals(list(parts), "intervals")
+    if len(table) % 3:
+        raise refuse("each interval is (tile, start, stop).")
+    table = table.reshape(-1, 3)
+    tiles, starts, stops = table[np.lexsort((table[:, 2], table[:, 1]))].T
+    if np.any(stops < starts) or not np.array_equal(
+        expand_ranges(starts, stops - starts), np.arange(sum(stops - starts))
+    ):
+        raise refuse("the intervals must cover each element exactly once, with no gap and no overlap.")
+    return Mapping(lambda shape: Layout.from_owners(np.repeat(tiles, stops - starts)))
+
+
+def replicated() -> Mapping:
+    """A whole copy on every tile."""
+    return Mapping(lambda shape: Layout.everywhere(math.prod(shape)))
+
+
+def _naturals(values: ArrayLike, what: str) -> np.ndarray:
+    array = np.asarray(values).reshape(-1)
+    if array.size and (array.dtype.kind not in "iu" or array.min() < 0):
+        raise refuse(f"a mapping's {what} must be whole numbers, none negative.")
+    return array.astype(np.int64)

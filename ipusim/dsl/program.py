@@ -1,0 +1,128 @@
+"""The program that is being traced, and the blocks that are open in it."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any, Literal, Self
+
+from ipusim.errors import TraceError
+from ipusim.ir.code import Location
+from ipusim.ir.layout import Layout
+from ipusim.ir.program import Graph, Step, Variable
+from ipusim.ir.types import DType
+from ipusim.machine import Machine
+
+_DSL_FOLDER = str(Path(__file__).parent)
+_tracing = threading.local()
+
+
+@dataclass(eq=False)
+class Block:
+    """Steps that run together. Tensors made in a block can be used until it is closed."""
+
+    kind: str
+    where: Location
+    steps: list[Step] = field(default_factory=list)
+    closed: bool = False
+    used: set["Block"] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The host's end of a print, a record or a callback. `record` names the list that keeps its values."""
+
+    receive: Callable[..., Any] | None
+    record: str | None = None
+
+
+class Program:
+    """A program for `tiles` tiles of a machine (by default, all of them). DSL code inside `with program:` adds to it."""
+
+    def __init__(self, tiles: int | None = None, machine: Machine | str | Path = "gc200") -> None:
+        model = Machine.load(machine)
+        self.tiles = model.tiles_per_ipu * (model.ipus or 1) if tiles is None else int(tiles)
+        self.machine = model.holding(self.tiles)
+        self._graph = Graph(self.machine, self.tiles)
+        self._channels: list[Channel] = []
+        self._blocks: list[Block] = []
+        self._stage: tuple[str, ...] = ()
+        self._memo: dict[Any, Any] = {}
+
+    def __enter__(self) -> Self:
+        if self._blocks:
+            raise TraceError(f"{caller()}: this program is already being traced.")
+        self._outer = getattr(_tracing, "program", None)
+        self._before = dict(self._graph.inputs), dict(self._graph.outputs), dict(self._memo)
+        self._blocks = [Block("program", caller())]
+        _tracing.program = self
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        _tracing.program = self._outer
+        block, self._blocks, self._stage = self._blocks[0], [], ()
+        if kind is None:
+            self._graph.main += block.steps
+        else:
+            block.closed = True
+            self._graph.inputs, self._graph.outputs, self._memo = self._before
+
+    def _emit(self, step: Step) -> None:
+        step.stage, step.where = self._stage, caller()
+        self._blocks[-1].steps.append(step)
+
+    def _variable(
+        self,
+        name: str,
+        dtype: DType,
+        layout: Layout,
+        shape: tuple[int, ...],
+        space: Literal["tile", "host", "remote"] = "tile",
+    ) -> Variable:
+        variable = Variable(len(self._graph.variables), name, dtype, layout, shape, caller(), space)
+        self._graph.variables.append(variable)
+        return variable
+
+    def _channel(self, channel: Channel) -> int:
+        self._channels.append(channel)
+        return len(self._channels) - 1
+
+    @contextmanager
+    def _block(self, kind: str) -> Iterator[Block]:
+        block = Block(kind, caller())
+        self._blocks.append(block)
+        try:
+            yield block
+        finally:
+            block.closed = True
+            self._blocks.pop()
+            self._blocks[-1].used |= block.used
+
+
+def current() -> Program:
+    program: Program | None = getattr(_tracing, "program", None)
+    if program is None:
+        raise refuse("tensors are built inside a program. Put this code under `with Program() as program:`.")
+    return program
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is not part of the DSL."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_DSL_FOLDER) or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def caller() -> Location:
+    frame = user_frame()
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def refuse(message: str) -> TraceError:
+    return TraceError(f"{caller()}: {message}")

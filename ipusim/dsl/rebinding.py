@@ -1,0 +1,86 @@
+"""Finds Python assignments that cannot mean on the device what they seem to mean.
+
+The body of a device loop or branch is traced once. `a = a + 1` there points the name at a new tensor, while the next
+iteration still reads the old one.
+"""
+
+import dis
+import itertools
+from collections.abc import Iterator
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl.program import Block, user_frame
+from ipusim.dsl.view import View
+from ipusim.errors import TraceError
+from ipusim.ir.program import Step, all_steps
+
+_DEPTH = 3
+_WIDTH = 64
+_NUMBERS = (int, float, np.generic, np.ndarray)
+
+
+class Bindings:
+    """What the names of the user's function, and the objects near them, hold when a block opens."""
+
+    def __init__(self) -> None:
+        self.frame = user_frame()
+        self.start = self.frame.f_lasti
+        self.before = dict(_bindings(self.frame))
+
+    def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
+        read = {variable for step in all_steps(steps) for variable in step.reads()}
+        for path, new in _bindings(self.frame):
+            old = self.before.get(path, new)
+            if old is new:
+                continue
+            if isinstance(old, View):
+                carried = repeats and (old._storage in read or self._read_first(path))
+                chosen = not always_runs and not (isinstance(new, View) and new._block.closed)
+                advice = f"Write `{path}[...] = value` or `{path} += value` to change the tensor itself."
+            else:
+                carried, chosen = self._read_first(path), False
+                advice = f"Make it a tensor before the block, `{path} = scalar(...)`, and write `{path}[...] = value`."
+            if carried or chosen:
+                raise TraceError(
+                    f"{block.where}: `{path}` is rebound inside this {block.kind}. Python runs the block once, while "
+                    f"tracing, so the device would never see that. {advice}"
+                )
+
+    def _read_first(self, name: str) -> bool:
+        """Whether the block's code reads the name before it assigns it."""
+        for instruction in dis.get_instructions(self.frame.f_code):
+            if self.start < instruction.offset < self.frame.f_lasti and instruction.opcode not in dis.hasconst:
+                names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+                verbs = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
+                for verb, used in zip(verbs, names, strict=False):
+                    if used == name and "ATTR" not in instruction.opname and "CLEAR" not in instruction.opname:
+                        return verb == "LOAD"
+        return False
+
+
+def _bindings(frame: FrameType) -> Iterator[tuple[str, Any]]:
+    names = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
+    for name, value in (names | dict(frame.f_locals)).items():
+        if isinstance(value, _NUMBERS):
+            yield name, value
+        elif not name.startswith("__"):
+            yield from _tensors(name, value, _DEPTH)
+
+
+def _tensors(path: str, value: Any, depth: int) -> Iterator[tuple[str, View]]:
+    if isinstance(value, View):
+        yield path, value
+    elif depth and not isinstance(value, ModuleType | type | Block):
+        parts: Iterator[tuple[str, Any]]
+        if isinstance(value, dict):
+            parts = ((f"{path}[{key!r}]", item) for key, item in value.items() if isinstance(key, str | int))
+        elif isinstance(value, list | tuple):
+            parts = ((f"{path}[{index}]", item) for index, item in enumerate(value))
+        else:
+            parts = ((f"{path}.{name}", item) for name, item in getattr(value, "__dict__", {}).items())
+        for inner, item in itertools.islice(parts, _WIDTH):
+            if not isinstance(item, (*_NUMBERS, str)):
+                yield from _tensors(inner, item, depth - 1)

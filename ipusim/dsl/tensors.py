@@ -1,0 +1,229 @@
+"""Tensors on the tiles, with the interface of a NumPy array."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl import elementwise
+from ipusim.dsl.mappings import Mapping, layout_of
+from ipusim.dsl.memories import RemoteTensor, to_remote
+from ipusim.dsl.operators import Operators, clip
+from ipusim.dsl.program import refuse
+from ipusim.dsl.reductions import Axis, Per, reduce
+from ipusim.dsl.view import View, arranged, gather
+from ipusim.ir.types import DTypeLike, as_dtype
+
+# NumPy functions that tensors implement. The modules that define them add their entries.
+NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+_NOT_YET = "a tensor has no value until the program runs"
+
+
+def _in_place(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+    def update(self: "Tensor", other: Any) -> "Tensor":
+        result = self._apply(name, self, other)
+        if result.dtype.is_float and not self.dtype.is_float:
+            raise refuse(f"'{name}' gives {result.dtype}, which does not fit '{self.name}' ({self.dtype}) in place.")
+        self[...] = result
+        return self
+
+    return update
+
+
+def _reduction(op: str, doc: str) -> Callable[..., "Tensor"]:
+    def method(self: "Tensor", axis: Axis = None, *, keepdims: bool = False, per: Per = None) -> "Tensor":
+        return Tensor(*reduce(op, self, axis, keepdims, per))
+
+    method.__doc__ = f'{doc}, over everything, along `axis`, or `per` "tile" or "worker".'
+    return method
+
+
+class Tensor(View, Operators):
+    """An array in tile memory. Operations on it add steps to the program that is being traced.
+
+    As in NumPy, an expression gives a new tensor, a slice is a view, and `x[...] = value` writes in place.
+    """
+
+    def __repr__(self) -> str:
+        layout = self._storage.layout
+        place = "replicated" if layout.replicated else f"on {len(layout.tiles)} tiles"
+        return f"<Tensor '{self.name}' {self.dtype}{list(self.shape)}, {place}>"
+
+    @property
+    def mapping(self) -> Mapping:
+        """Where this tensor's elements are, to make another like it."""
+        layout = self._layout()
+        return Mapping(lambda shape: layout)
+
+    def owners(self) -> np.ndarray:
+        """The tile that holds each element."""
+        if self._is_replicated:
+            raise refuse(f"'{self.name}' is replicated, so every tile holds all of it.")
+        return self._layout().owners().reshape(self.shape)
+
+    def remap(self, mapping: Mapping) -> "Tensor":
+        """A copy with another mapping."""
+        moved = Tensor(arranged(self, layout_of(mapping, self.shape)), self.shape)
+        return moved.copy() if moved._storage == self._storage else moved
+
+    def to_remote(self) -> RemoteTensor:
+        """A copy in remote memory."""
+        return to_remote(self)
+
+    def copy(self) -> "Tensor":
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        return Tensor(elementwise.apply("cast", self, dtype=as_dtype(dtype)))
+
+    def view(self, dtype: DTypeLike) -> "Tensor":
+        """A copy with the same bits, read as another type of the same width."""
+        return Tensor(elementwise.apply("bitcast", self, dtype=as_dtype(dtype)))
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        wanted = shape[0] if len(shape) == 1 else shape
+        try:
+            return self._derive(lambda probe: probe.reshape(wanted, copy=False))
+        except ValueError as error:
+            if self._is_whole:
+                raise refuse(f"'{self.name}': {error}.") from None
+        return Tensor(arranged(self)).reshape(wanted)
+
+    def ravel(self) -> "Tensor":
+        return Tensor(arranged(self), (self.size,))
+
+    def flatten(self) -> "Tensor":
+        return self.copy().ravel()
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        return self._rearranged(lambda probe: probe.transpose(*axes))
+
+    permute = transpose
+    T = property(transpose)
+
+    def squeeze(self, axis: Axis = None) -> "Tensor":
+        return self._rearranged(lambda probe: probe.squeeze(axis))
+
+    sum = _reduction("add", "The sum")
+    prod = _reduction("multiply", "The product")
+    min = _reduction("minimum", "The least value")
+    max = _reduction("maximum", "The greatest value")
+    all = _reduction("logical_and", "Whether all are true")
+    any = _reduction("logical_or", "Whether any is true")
+    sum_of_squares = _reduction("square_add", "The sum of squares")
+    clip = clip
+
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+        total = wide.sum(axis, keepdims=keepdims)
+        mean: Tensor = total / (self.size // total.size if total.size else 1)
+        return mean.astype(self.dtype) if self.dtype.is_float else mean
+
+    def __getitem__(self, key: Any) -> "Tensor":
+        if not _is_basic(key):
+            return Tensor(gather(self._variable, self._chosen(key)))
+        view = self._sliced(key)
+        # NumPy gives a single element by value, so a later write to the tensor must not change it.
+        by_value = not view.shape and Ellipsis not in (key if isinstance(key, tuple) else (key,))
+        return view.copy() if by_value else view
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not _is_basic(key):
+            elementwise.assign(self, value, self._chosen(key))
+            return
+        target = self._sliced(key)
+        # `x[a:b] += y` ends by assigning the view to itself.
+        if not (isinstance(value, View) and _window(value) == _window(target)):
+            elementwise.assign(target, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Tensor"]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise refuse(
+            f"{_NOT_YET}, so Python's if, while, and, or, not, min and max cannot test it. Write `with if_(condition):` "
+            "or `with while_(lambda: condition):`, combine conditions with &, | and ~, and choose values with np.where."
+        )
+
+    def __index__(self) -> int:
+        raise refuse(f"{_NOT_YET}. To loop a computed number of times, write `with repeat(count):`.")
+
+    def __float__(self) -> float:
+        raise refuse(f"{_NOT_YET}. Use NumPy's functions rather than those of math, or read it with output(name, x).")
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise refuse(f"{_NOT_YET}. Read it with output(name, x) or callback(function, x).")
+
+    def __format__(self, spec: str) -> str:
+        raise refuse(f'{_NOT_YET}, so it cannot go in an f-string. Write ipusim.print("x = {{}}", x).')
+
+    def __matmul__(self, other: Any) -> Any:
+        return NUMPY_FUNCTIONS[np.dot](self, other)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in NUMPY_FUNCTIONS:
+            return NUMPY_FUNCTIONS[function](*args, **options)
+        return super().__array_function__(function, types, args, options)
+
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("subtract"), _in_place("multiply")
+    __itruediv__, __ifloordiv__, __imod__ = _in_place("divide"), _in_place("floor_divide"), _in_place("remainder")
+    __iand__, __ior__, __ixor__ = _in_place("bitwise_and"), _in_place("bitwise_or"), _in_place("bitwise_xor")
+    __ipow__, __ilshift__, __irshift__ = _in_place("power"), _in_place("left_shift"), _in_place("right_shift")
+
+    def _apply(self, name: str, *operands: Any) -> "Tensor":
+        return Tensor(elementwise.apply(name, *operands))
+
+    def _refuse(self, message: str) -> Exception:
+        return refuse(message)
+
+    def _rearranged(self, change: Callable[[np.ndarray], np.ndarray]) -> "Tensor":
+        try:
+            return self._derive(change)
+        except (IndexError, ValueError) as error:
+            raise refuse(f"'{self.name}' has shape {self.shape}: {error}.") from None
+
+    def _sliced(self, key: Any) -> "Tensor":
+        parts = key if isinstance(key, tuple) else (key,)
+        return self._rearranged(lambda probe: probe[parts if Ellipsis in parts else (*parts, ...)])
+
+    def _chosen(self, key: Any) -> np.ndarray:
+        if any(isinstance(part, View) for part in (key if isinstance(key, tuple) else (key,))):
+            raise refuse(
+                "exchanges are planned before the program runs, so a tensor cannot be an index. Use np.where for a "
+                "mask, a codelet for a tile's own data, or ipusim.ops (dynamic_slice, gather, scatter)."
+            )
+        try:
+            return np.asarray(self._elements()[key])
+        except IndexError as error:
+            raise refuse(f"'{self.name}' has shape {self.shape}: {error}.") from None
+
+
+def _is_basic(key: Any) -> bool:
+    return all(
+        part is None or part is Ellipsis or (isinstance(part, int | np.integer | slice) and not isinstance(part, bool))
+        for part in (key if isinstance(key, tuple) else (key,))
+    )
+
+
+def _window(view: View) -> tuple[Any, ...]:
+    return view._variable, view._offset, view._strides, view.shape
+
+
+def _as_view(function: Callable[..., np.ndarray]) -> Callable[..., Tensor]:
+    return lambda x, *args, **options: x._rearranged(lambda probe: function(probe, *args, **options))
+
+
+NUMPY_FUNCTIONS |= {
+    function: _as_view(function)
+    for function in (np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.flip)
+}
+NUMPY_FUNCTIONS |= {
+    getattr(np, name): getattr(Tensor, name) for name in "sum prod min max all any mean reshape ravel copy".split()
+}
+NUMPY_FUNCTIONS |= {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim, np.size: lambda x: math.prod(x.shape)}
