@@ -1,0 +1,134 @@
+"""The tile-local form of a sparse matrix.
+
+Tiles with the same local structure share one *pattern*, and the arrays here hold each pattern once, one after another.
+For a matrix from a file every tile is its own pattern. A grid has a few dozen, however many tiles it covers.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ipusim.ir.layout import Blocks, digest, offsets_of
+from ipusim.ir.program import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """One array for each pattern, concatenated."""
+
+    data: np.ndarray
+    counts: np.ndarray
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return offsets_of(self.counts)
+
+
+@dataclass(frozen=True, eq=False)
+class PatternSource(Source):
+    """Gives each tile a copy of its pattern's array."""
+
+    arrays: Ragged
+    pattern_of_tile: np.ndarray
+
+    def fill(self, tiles: range, out: np.ndarray) -> None:
+        patterns = self.pattern_of_tile[tiles.start : tiles.stop]
+        starts = offsets_of(self.arrays.counts[patterns])[:-1]
+        for pattern in np.unique(patterns):
+            values = self.arrays.data[self.arrays.offsets[pattern] : self.arrays.offsets[pattern + 1]]
+            if len(values):
+                sliding_window_view(out, len(values), writeable=True)[starts[patterns == pattern]] = values
+
+    def fingerprint(self) -> str:
+        return digest(self.arrays.data, self.arrays.counts, self.pattern_of_tile)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Compressed rows, pattern after pattern. Columns count from the start of the tile's vector or halo."""
+
+    counts: np.ndarray
+    """Rows in each pattern."""
+    lengths: np.ndarray
+    columns: np.ndarray
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return offsets_of(self.lengths)
+
+    @cached_property
+    def entry_counts(self) -> np.ndarray:
+        return np.diff(self.starts[offsets_of(self.counts)])
+
+    def local_starts(self) -> Ragged:
+        return local_starts(self.lengths, self.counts)
+
+    def per_entry(self, values: np.ndarray) -> Ragged:
+        return Ragged(values, self.entry_counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A matrix's numbers in the order of its `Patterns`. A rectangular matrix has no diagonal."""
+
+    diagonal: np.ndarray | None
+    local: np.ndarray
+    boundary: np.ndarray
+
+    def are_float32(self) -> bool:
+        with np.errstate(over="ignore"):
+            parts = (self.diagonal, self.local, self.boundary)
+            return all(part is None or np.array_equal(part, part.astype(np.float32)) for part in parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """Entries whose column is on the row's tile are `local`, in the user's column order. The rest index the halo."""
+
+    local: Rows
+    boundary: Rows
+    """Only the rows that reach into the halo."""
+    boundary_rows: np.ndarray
+    halo_counts: np.ndarray
+    halo_blocks: Blocks
+    """Copies from the whole vector to the whole halo, both in storage order."""
+    ranks: np.ndarray
+    """Each row's place among its tile's rows in the user's order."""
+    pattern_of_tile: np.ndarray | None = None
+
+    def on_tiles(self, counts: np.ndarray) -> np.ndarray:
+        return counts if self.pattern_of_tile is None else counts[self.pattern_of_tile]
+
+    def per_row(self, values: np.ndarray) -> Ragged:
+        return Ragged(values, self.local.counts)
+
+
+def segment_numbers(counts: np.ndarray) -> np.ndarray:
+    """For each element of consecutive segments, the number of its segment."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def segment_starts(counts: np.ndarray) -> np.ndarray:
+    """For each element of consecutive segments, where its segment starts."""
+    return np.repeat(offsets_of(counts)[:-1], counts)
+
+
+def local_starts(lengths: np.ndarray, counts: np.ndarray) -> Ragged:
+    """Row pointers that begin at 0 in each pattern: n + 1 of them for n rows, and none for no rows."""
+    ends = np.cumsum(lengths) - offsets_of(lengths)[segment_starts(counts)]
+    return Ragged(np.insert(ends, offsets_of(counts)[:-1][counts > 0], 0), counts + (counts > 0))
+
+
+def compress_rows(
+    counts: np.ndarray, rows: np.ndarray, columns: np.ndarray, in_halo: np.ndarray
+) -> tuple[Rows, Rows, np.ndarray]:
+    """The local part, the boundary part and the boundary's rows, from entries sorted by their row in the stack."""
+    total = int(counts.sum())
+    halo_lengths = np.bincount(rows[in_halo], minlength=total)
+    reaching = np.flatnonzero(halo_lengths)
+    local = Rows(counts, np.bincount(rows[~in_halo], minlength=total), columns[~in_halo])
+    boundary_counts = np.diff(np.searchsorted(reaching, offsets_of(counts)))
+    boundary = Rows(boundary_counts, halo_lengths[reaching], columns[in_halo])
+    return local, boundary, reaching - np.repeat(offsets_of(counts)[:-1], boundary_counts)
