@@ -40,7 +40,8 @@ class Options(BaseModel):
         """The keys that were given, as JSON would hold them."""
         given = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
         keys = {name: field.alias or name for name, field in type(self).model_fields.items()}
-        return {keys[name]: value.document() if isinstance(value, Options) else value for name, value in given.items()}
+        plain = {name: value.document() if isinstance(value, Options) else value for name, value in given.items()}
+        return {keys[name]: value for name, value in plain.items() if value is not None}
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:

@@ -16,7 +16,7 @@ from ipusim.errors import InputError
 UPLOAD_LIMIT_BYTES = 100_000_000
 _ZIP_BYTES_PER_FILE = 200
 
-_INPUT_OPTIONS = {"-m", "--matrix", "--rhs", "--x0", "--partition", "--machine"}
+_INPUT_OPTIONS = {"-m", "--matrix", "--rhs", "--x0", "--partition", "--machine", "--plugin"}
 _OUTPUT_OPTIONS = {"--solution", "-d", "--profile"}
 # The keys of a configuration that name inputs, each with the options that override it.
 _INPUT_KEYS = {"matrix": {"-m", "--matrix", "-p", "--poisson"}, "b": {"--rhs"}, "x": {"--rhs"}, "x0": {"--x0"}}

@@ -110,6 +110,13 @@ class Grid:
         beside = (np.full(len(part.columns), NEIGHBOUR) for part in (local, boundary))
         return Values(np.full(len(local.lengths), DIAGONAL), *beside)
 
+    def row_sums(self) -> np.ndarray:
+        patterns = self.patterns
+        neighbours = patterns.local.lengths.copy()
+        first_rows = np.repeat(offsets_of(patterns.local.counts)[:-1], patterns.boundary.counts)
+        neighbours[first_rows + patterns.boundary_rows] += patterns.boundary.lengths
+        return DIAGONAL + NEIGHBOUR * neighbours
+
     def order(self) -> np.ndarray:
         """The row at each storage position."""
         boxes, box_of_tile = self._boxes

@@ -1,0 +1,75 @@
+"""What `ipusim solve` shows: a live line on a terminal while it runs, and a summary."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ipusim.solvers import SolveResult
+
+
+@contextmanager
+def live_progress() -> Iterator[dict[str, Any]]:
+    """Gives the callbacks for a solve. All that they show goes to standard error."""
+    notes = {"on_note": lambda note: print(note, file=sys.stderr)}
+    if not sys.stderr.isatty():
+        yield notes
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    latest: dict[str, tuple[int, float]] = {}
+    spinner, supersteps = Spinner("dots"), [0]
+
+    def render() -> Spinner:
+        levels = [f"iteration {count}: {residual:.1e}" for _, (count, residual) in sorted(latest.copy().items())[:2]]
+        spinner.text = Text(
+            f"superstep {supersteps[0]:,}  {'  inner '.join(levels)}" if supersteps[0] else "setting up"
+        )
+        return spinner
+
+    with Live(get_renderable=render, console=Console(stderr=True), transient=True, redirect_stdout=False):
+        yield notes | {
+            "on_iteration": lambda path, count, residual: latest.update({path: (count, residual)}),
+            "progress": lambda count, stage: supersteps.__setitem__(0, count),
+        }
+
+
+def print_summary(result: SolveResult) -> None:
+    failed = result.has_tolerance and not result.converged
+    seconds, partition = result.host_seconds, result.partition
+    where = "in this process" if result.runtime == "inline" else f"on Ray in {_count(result.groups, 'group')}"
+    busy = f", {partition.tiles_used:,} of them busy" if partition.tiles_used < result.tiles else ""
+    work = f"{result.cycles:,} cycles, {result.supersteps:,} supersteps"
+    fill = result.peak_tile_bytes / result.tile_bytes
+    rows = [
+        ("Outcome", f"not converged: {result.reason}" if failed else result.reason),
+        ("True residual", "not computed" if result.residual is None else f"{result.residual:.2e}"),
+        ("Iterations", f"{result.iterations:,} ({result.krylov_iterations:,} Krylov iterations in all)"),
+        (
+            "Problem",
+            f"{_count(result.rows, 'row')} on {_count(result.tiles, 'tile')} of {_count(result.ipus, 'IPU')}{busy}",
+        ),
+        (
+            "Partition",
+            f"imbalance {partition.imbalance:.2f}, {partition.halo_values:,} halo values, "
+            f"{partition.inter_ipu_values:,} between IPUs",
+        ),
+        ("Device time", f"{result.device_seconds * 1e3:,.3f} ms modelled: {work}"),
+        ("Fullest tile", f"{result.peak_tile_bytes:,} of {result.tile_bytes:,} bytes ({fill:.0%})"),
+        ("Host time", f"{', '.join(f'{name} {value:.2f} s' for name, value in seconds.items())}; {where}"),
+        *(("Note", note) for note in result.notes),
+    ]
+    if result.attempts:
+        rows.append(("Config", json.dumps(result.config)))
+    if not result.has_tolerance and result.reason in ("diverged", "breakdown", "non-finite value"):
+        rows.append(("Note", result.message))
+    for label, text in rows:
+        print(f"{label:<14} {text}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,122 @@
+"""The host's part of multigrid: aggregates, transfer operators and coarse matrices, laid out on the tiles."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from .system import System
+from .tiling.distribution import Distribution, SplitMatrix
+from .tiling.patterns import Patterns, Values
+
+_POWER_STEPS = 15
+_SAFETY = 1.1
+# Singular values below this are those of a null space, as in a pure Neumann problem.
+_NULL_SPACE = 1e-10
+
+
+class Hierarchy:
+    """Level l has the matrix A{l}, and R{l} and P{l} to and from the next; the last is a dense "coarse inverse".
+
+    P = (I - 4 / (3 rho) D^-1 A) T, where T cuts the constant vector into aggregates and rho is the spectral radius of
+    D^-1 A. R is its transpose, and the next matrix R A P. A coarse row lives on the tile of its aggregate's root.
+    Aggregates have two rows or more, so each level is at most half the last. Coarsening also ends, with no inverse, at
+    a level that has no strong couplings.
+    """
+
+    def __init__(self, system: System, threshold: float, coarse_rows: int) -> None:
+        self._system, self._threshold, self._coarse_rows = system, threshold, coarse_rows
+        self._aggregates: list[tuple[sparse.csr_array, np.ndarray]] = []
+        self._splits: dict[str, SplitMatrix] = {}
+        self.refresh()
+        fine = system.distribution
+        for level, (_, roots) in enumerate(self._aggregates):
+            if not len(roots):
+                break
+            name = f"A{level + 1}" if f"A{level + 1}" in self._matrices else "coarse inverse"
+            coarse = Distribution.for_matrix(self._matrices[name], fine.owners[roots], len(fine.counts))
+            for key, *sides in ((name, coarse), (f"R{level}", coarse, fine), (f"P{level}", fine, coarse)):
+                self._splits[key] = SplitMatrix(self._matrices[key], *sides)
+            fine = coarse
+
+    def parts(self) -> Iterator[tuple[str, Patterns, Values]]:
+        for name, split in self._splits.items():
+            yield name, split.patterns, split.values(self._matrices[name])
+
+    def refresh(self) -> None:
+        """Compute all values from the system's present ones. Aggregates, and so patterns, are chosen only once."""
+        self._matrices: dict[str, sparse.csr_array] = {}
+        self.radii: list[float] = []
+        A = self._system.scaled
+        exponents = np.broadcast_to(self._system.column_exponents, A.shape[0])
+        smooth = np.ldexp(1.0, np.maximum(exponents.min() - exponents, -400))
+        for level in itertools.count():
+            diagonal = A.diagonal()
+            inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
+            self.radii.append(_spectral_radius(A, inverse))
+            if level == len(self._aggregates):
+                self._aggregates.append(_aggregate(A, self._threshold))
+            membership, roots = self._aggregates[level]
+            if not len(roots):
+                return
+            sizes = np.sqrt(membership.T @ smooth**2)
+            tentative = _with_values(membership, (smooth[membership.nonzero()[0]] / sizes[membership.indices]))
+            jacobi = _with_values(A, -4 / 3 * _SAFETY / self.radii[-1] * np.repeat(inverse, np.diff(A.indptr)) * A.data)
+            P = self._product(_plus_identity(jacobi), tentative)
+            R = P.T.tocsr()
+            A, smooth = self._product(R, self._product(A, P)), sizes
+            self._matrices |= {f"P{level}": P, f"R{level}": R}
+            if A.shape[0] <= self._coarse_rows:
+                self._matrices["coarse inverse"] = _dense_inverse(A)
+                return
+            self._matrices[f"A{level + 1}"] = A
+
+    def _product(self, left: sparse.csr_array, right: sparse.csr_array) -> sparse.csr_array:
+        """SciPy drops entries that come out as zero. An imaginary part keeps their places if values may change."""
+        if not self._system.changeable:
+            return (left @ right).sorted_indices()
+        places = _with_values(left, np.ones(left.nnz)) @ _with_values(right, np.ones(right.nnz))
+        marked = (left @ right + 1j * places).sorted_indices()
+        return _with_values(marked, marked.data.real.copy())
+
+
+def _aggregate(A: sparse.csr_array, threshold: float) -> tuple[sparse.csr_array, np.ndarray]:
+    """Which aggregate each row is in, if any, and the root of each aggregate."""
+    from pyamg.aggregation import standard_aggregation
+
+    scale = np.sqrt(np.abs(A.diagonal()))
+    strong = np.abs(A.data) > threshold * np.repeat(scale, np.diff(A.indptr)) * scale[A.indices]
+    graph = _with_values(A, strong.astype(np.float32))
+    graph = (graph + graph.T).tocsr()
+    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+    membership, roots = standard_aggregation(graph)
+    return sparse.csr_array(membership, dtype=np.float64), roots
+
+
+def _spectral_radius(A: sparse.csr_array, inverse_diagonal: np.ndarray) -> float:
+    """An upper estimate for D^-1 A: the power method with a margin, or Gershgorin's bound if that is lower."""
+    bound = float((np.abs(inverse_diagonal) * abs(A).sum(axis=1)).max())
+    half = np.sqrt(np.abs(inverse_diagonal))
+    v, growth = np.random.default_rng(0).standard_normal(A.shape[0]), 1.0
+    for _ in range(_POWER_STEPS):
+        v = half * (A @ (half * v)) / growth
+        growth = float(np.sqrt(np.square(v).sum())) or 1.0
+    return min(bound, _SAFETY * growth) or 1.0
+
+
+def _plus_identity(A: sparse.csr_array) -> sparse.csr_array:
+    """With no entry dropped for being zero."""
+    marked = _with_values(A, A.data + 1j) + sparse.eye_array(A.shape[0], format="csr")
+    return _with_values(marked, marked.data.real.copy())
+
+
+def _dense_inverse(A: sparse.csr_array) -> sparse.csr_array:
+    rows = A.shape[0]
+    scale = 1 / np.sqrt(np.where(A.diagonal() != 0, np.abs(A.diagonal()), 1))
+    inverse = scale[:, None] * np.linalg.pinv(np.nan_to_num(scale[:, None] * A.toarray() * scale), _NULL_SPACE) * scale
+    return _with_values(sparse.csr_array(np.ones((rows, rows))), inverse.ravel())
+
+
+def _with_values(A: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((values, A.indices, A.indptr), shape=A.shape)

@@ -1,0 +1,66 @@
+"""Chebyshev acceleration of the Jacobi method."""
+
+import numpy as np
+
+from ipusim.dsl import Out, Tensor, codelet, float32, norm, repeat, scalar, tile_id, uint32, worker_range
+
+from ..config import option, register_solver
+from .base import Relaxation, RelaxationConfig, cast
+from .pivots import inverse_diagonal
+
+_POWER_STEPS = 20
+# The power method comes from below, and an eigenvalue above the interval would be amplified.
+_SAFETY = 1.1
+
+
+@register_solver("Chebyshev")
+class Chebyshev(Relaxation):
+    """A sweep multiplies the error by the polynomial in D^-1 A that is smallest on an interval of eigenvalues.
+
+    This is Algorithm 12.1 of Saad, "Iterative methods for sparse linear systems". It needs real, positive eigenvalues.
+    """
+
+    class Config(RelaxationConfig):
+        degree: int = option(3, "The polynomial's degree: products with A in one sweep.", ge=1, le=10_000)
+        max_eigenvalue: float | None = option(None, "Of D^-1 A. Default: estimated by the power method.", gt=0)
+        eigenvalue_ratio: float = option(10, "The interval's upper end over its lower end.", gt=1)
+
+    def setup(self) -> None:
+        self.inverse = inverse_diagonal(self)
+        upper = self.config.max_eigenvalue or self.A.spectral_radius
+        upper = self._estimate_radius() if upper is None else upper
+        self.inverse[...] = self.inverse * (1 / upper)
+
+    def sweep(self, x: Tensor, b: Tensor, from_zero: bool) -> None:
+        # `inverse` is scaled so that the interval ends at 1.
+        lower = 1 / self.config.eigenvalue_ratio
+        centre, radius = (1 + lower) / 2, (1 - lower) / 2
+        step = (1 / centre) * self.inverse * (b if from_zero else self.A.residual(x, b))
+        x[...] = step if from_zero else x + step
+        if self.config.degree == 1:
+            return
+        rho = scalar(radius / centre, self.dtype)
+        with repeat(self.config.degree - 1):
+            next_rho = 1 / (2 * centre / radius - rho)
+            keep, gain = next_rho * rho, next_rho * (2 / radius)
+            rho[...] = next_rho
+            r = self.A.residual(x, b)
+            step[...] = keep * step + gain * self.inverse * r
+            x += step
+
+    def _estimate_radius(self) -> Tensor:
+        v, growth = self.A.vector(self.dtype, "power method"), scalar(1, self.dtype)
+        fill_erratically(v)
+        with repeat(_POWER_STEPS):
+            v[...] = self.inverse * (self.A @ v) * (1 / growth)
+            growth[...] = norm(v)
+        return cast(_SAFETY * np.where(growth > 0, growth, 1), float32)
+
+
+@codelet(kind="workers")
+def fill_erratically(v: Out) -> None:
+    """Values between -1/2 and 1/2 from a hash, which have a share of every eigenvector."""
+    for i in worker_range(len(v)):
+        bits = (uint32(i) + uint32(tile_id()) * uint32(40503) + uint32(1)) * uint32(2654435761)
+        bits = (bits ^ (bits >> 15)) * uint32(2246822519)
+        v[i] = float32(bits >> 8) * 2.0**-24 - 0.5

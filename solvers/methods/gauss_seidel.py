@@ -1,0 +1,51 @@
+"""Gauss-Seidel and successive over-relaxation."""
+
+from ipusim.dsl import In, InOut, Tensor, codelet
+
+from ..config import Multicolor, option, register_solver
+from ..matrix import minus_products
+from .base import Relaxation, RelaxationConfig
+from .levels import MULTICOLOR_HELP, levels_if, visit_rows
+from .pivots import inverse_diagonal
+
+
+@register_solver("GaussSeidel")
+class GaussSeidel(Relaxation):
+    """x_i = (1 - omega) x_i + omega (b_i - sum of a_ij x_j over j != i) / a_ii, row by row in the user's order.
+
+    Values from other tiles are those from before the sweep, so between tiles this is the Jacobi method.
+    """
+
+    class Config(RelaxationConfig):
+        solve_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
+        symmetric: bool = option(False, "Follow each forward sweep with a backward one, as CG needs.")
+        omega: float = option(1, "The relaxation factor of SOR.", gt=0, lt=2)
+
+    def setup(self) -> None:
+        self.inverse = inverse_diagonal(self)
+
+    def sweep(self, x: Tensor, b: Tensor, from_zero: bool) -> None:
+        self._half_sweep(x, b, from_zero, backward=False)
+        if self.config.symmetric:
+            self._half_sweep(x, b, from_zero=False, backward=True)
+
+    def _half_sweep(self, x: Tensor, b: Tensor, from_zero: bool, backward: bool) -> None:
+        A = self.A
+        if from_zero:
+            x[...] = 0
+        else:
+            b = self.vector("local right-hand side", b)
+            A.subtract_boundary(b, x)
+        local, levels = (A.values(self.dtype).local, *A.local_index), levels_if(self.config.solve_multicolor, A)
+        gauss_seidel(x, b, self.inverse, local, A.row_order, levels, backward, self.config.omega)
+
+
+@codelet(kind="supervisor")
+def gauss_seidel(x: InOut, b: In, inverse: In, local: In, order: In, levels: In, backward: bool, omega: float) -> None:
+    values, columns, starts = local
+
+    def relax(k: int, i: int) -> None:
+        solved = minus_products(b[i], values, columns, x, starts[i], starts[i + 1]) * inverse[i]
+        x[i] = solved if omega == 1 else x[i] + omega * (solved - x[i])
+
+    visit_rows(order, levels, backward, relax)

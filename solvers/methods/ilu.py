@@ -1,0 +1,226 @@
+"""Incomplete factorisations of each tile's diagonal block."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ipusim.dsl import (
+    DType,
+    In,
+    InOut,
+    Out,
+    Tensor,
+    bool_,
+    codelet,
+    float32,
+    int32,
+    record,
+    scalar,
+    while_,
+    worker_range,
+)
+
+from ..config import Multicolor, SolverConfig, option, register_solver
+from ..matrix import minus_products
+from .base import Correction
+from .levels import MULTICOLOR_HELP, levels_if, visit_rows
+from .pivots import halt_on_zero_pivot
+
+# A pivot is zero if it is this small beside the terms that it is the sum of: all its digits are rounding errors.
+_NOISE = {"float32": 2.0**-22, "twofloat32": 2.0**-44, "float64": 2.0**-50}
+# With shifts, a pivot must keep the sign of its diagonal entry and this much of its size. These are heuristic.
+_HEALTHY = 1e-4
+_FIRST_SHIFT, _SHIFT_GROWTH, _MAX_SHIFTS = 1e-3, 3, 12
+
+
+@register_solver("ILU")
+class ILU(Correction):
+    """M = L U, where L and U have the pattern of A and L U equals A on that pattern.
+
+    DILU changes only the diagonal, M = (D + L_A) D^-1 (D + U_A), and so stores one number a row. Both drop couplings
+    to other tiles. They eliminate in the user's row order, but execute in level order, which gives the same values.
+
+    With shifted pivots, a tile whose factorisation fails tries again with its diagonal enlarged by a growing factor
+    (Manteuffel 1980). A pivot that is zero even so is replaced by its row's largest entry.
+    """
+
+    class Config(SolverConfig):
+        diagonal_based: bool = option(False, "DILU in place of ILU(0).")
+        factorize_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
+        solve_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
+        pivots: Literal["strict", "shifted"] = option("strict", "Stop at a zero pivot, or shift unhealthy ones.")
+
+    def setup(self) -> None:
+        A, dtype = self.A, self.dtype
+        self.inverse = self.vector("inverse pivots")
+        self.entries = A.values(dtype).local
+        if not self.config.diagonal_based:
+            self.entries = A.scratch(A.patterns.local.entry_counts, dtype, "ILU work")
+        self.ranks = None if self.config.diagonal_based else A.indices(A.patterns.per_row(A.patterns.ranks), "ranks")
+        failed = A.vector(bool_, "ILU failed pivots")
+        if self.config.pivots == "shifted":
+            self._factorise_with_shifts(failed)
+        else:
+            self._factorise(failed, None)
+            halt_on_zero_pivot(self, failed)
+        if not self.config.diagonal_based:
+            self.lower, self.upper = self._triangle("L", backward=False), self._triangle("U", backward=True)
+
+    def correct(self, z: Tensor, r: Tensor) -> None:
+        A = self.A
+        levels = levels_if(self.config.solve_multicolor, A)
+        if self.config.diagonal_based:
+            dilu_solve(z, r, self.inverse, (self.entries, *A.local_index), A.lower_lengths, A.row_order, levels)
+        else:
+            ilu_solve(z, r, self.inverse, self.lower, self.upper, A.row_order, levels)
+
+    def _factorise(self, failed: Tensor, shift: Tensor | None) -> None:
+        A, dtype = self.A, self.dtype
+        factorise(
+            self.inverse,
+            None if self.config.diagonal_based else self.entries,
+            failed,
+            A.diagonal(dtype),
+            (A.values(dtype).local, *A.local_index),
+            A.lower_lengths,
+            self.ranks,
+            shift,
+            A.row_order,
+            levels_if(self.config.factorize_multicolor, A),
+            dtype,
+            _NOISE[str(dtype)],
+        )
+
+    def _factorise_with_shifts(self, failed: Tensor) -> None:
+        A = self.A
+        shift, raised = (A.scratch(np.minimum(A.patterns.local.counts, 1), t, "ILU shift") for t in (float32, bool_))
+        shift[...] = 0
+        tries, again = scalar(0, int32), scalar(True)
+        with while_(lambda: again):
+            self._factorise(failed, shift)
+            raise_shift(shift, raised, failed, A.diagonal(self.dtype))
+            tries += 1
+            again[...] = raised.any() & (tries <= _MAX_SHIFTS)
+        channel = f"{self.path}:shift"
+        self.context.shift_channels.append(channel)
+        record(channel, (shift > 0).astype(int32).sum(), shift.max(), failed.astype(int32).sum())
+
+    def _triangle(self, name: str, backward: bool) -> tuple[Tensor, ...]:
+        A = self.A
+        rows = A.schedule.upper if backward else A.schedule.lower
+        values, index = A.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), A.row_index(rows, name)
+        pack_triangle(values, index.starts, self.entries, A.local_index.starts, A.lower_lengths, A.row_order, backward)
+        return values, *index
+
+
+@codelet(kind="supervisor")
+def factorise(
+    inverse: InOut,
+    work: InOut,
+    failed: Out,
+    diagonal: In,
+    local: In,
+    lower_lengths: In,
+    ranks: In,
+    shift: In,
+    order: In,
+    levels: In,
+    real: DType,
+    noise: float,
+) -> None:
+    """Row-wise elimination. `work` gets the entries of L and U in the places of A's; DILU has none."""
+    values, columns, starts = local
+
+    def eliminate(k: int, i: int) -> None:
+        first, last = starts[i], starts[i + 1]
+        pivot = real(diagonal[i]) if shift is None else real(diagonal[i]) * (1 + shift[0])
+        terms = abs(float32(pivot))
+        if work is not None:
+            for entry in range(first, last):
+                work[entry] = values[entry]
+        entries = values if work is None else work
+        for entry in range(first, first + lower_lengths[i]):
+            j = columns[entry]
+            multiplier = entries[entry] * inverse[j]
+            if work is not None:
+                work[entry] = multiplier
+            match = entry + 1
+            for above in range(starts[j] + lower_lengths[j], starts[j + 1]):
+                column = columns[above]
+                if column == i:
+                    product = multiplier * entries[above]
+                    pivot -= product
+                    terms += abs(float32(product))
+                elif work is not None:
+                    while match < last and ranks[columns[match]] < ranks[column]:
+                        match += 1
+                    if match < last and columns[match] == column:
+                        work[match] -= multiplier * work[above]
+        size = abs(float32(pivot))
+        bad = not (size > noise * terms and np.isfinite(1 / size))
+        if shift is not None:
+            bad = bad or float32(pivot) * np.sign(float32(diagonal[i])) < _HEALTHY * abs(float32(diagonal[i]))
+        if bad:
+            pivot = real(_substitute_pivot(diagonal[i], values, first, last))
+        failed[i] = bad
+        inverse[i] = 1 / pivot
+
+    visit_rows(order, levels, False, eliminate)
+
+
+def _substitute_pivot(diagonal: Any, values: In, first: int, last: int) -> Any:
+    largest = abs(float32(diagonal))
+    for entry in range(first, last):
+        largest = max(largest, abs(float32(values[entry])))
+    largest = largest if largest > 0 else 1.0
+    return -largest if diagonal < 0 else largest
+
+
+@codelet
+def raise_shift(shift: InOut, raised: Out, failed: In, diagonal: In) -> None:
+    """Enlarging the diagonal cannot help a row whose diagonal is zero."""
+    needed = False
+    for i in range(len(failed)):
+        needed = needed or (failed[i] and diagonal[i] != 0)
+    raised[0] = needed
+    if needed:
+        shift[0] = max(_FIRST_SHIFT, _SHIFT_GROWTH * shift[0])
+
+
+@codelet(kind="workers")
+def pack_triangle(
+    packed: Out, packed_starts: In, work: In, starts: In, lower_lengths: In, order: In, upper: bool
+) -> None:
+    for k in worker_range(len(order)):
+        i = order[len(order) - 1 - k if upper else k]
+        offset = starts[i] + (lower_lengths[i] if upper else 0) - packed_starts[k]
+        for entry in range(packed_starts[k], packed_starts[k + 1]):
+            packed[entry] = work[entry + offset]
+
+
+@codelet(kind="supervisor")
+def ilu_solve(z: Out, r: In, inverse: In, lower: In, upper: In, order: In, levels: In) -> None:
+    def forward(k: int, i: int) -> None:
+        values, columns, starts = lower
+        z[i] = minus_products(r[i], values, columns, z, starts[k], starts[k + 1])
+
+    def backward(k: int, i: int) -> None:
+        values, columns, starts = upper
+        z[i] = minus_products(z[i], values, columns, z, starts[k], starts[k + 1]) * inverse[i]
+
+    visit_rows(order, levels, False, forward)
+    visit_rows(order, levels, True, backward)
+
+
+@codelet(kind="supervisor")
+def dilu_solve(z: Out, r: In, inverse: In, local: In, lower_lengths: In, order: In, levels: In) -> None:
+    values, columns, starts = local
+
+    def forward(k: int, i: int) -> None:
+        z[i] = minus_products(r[i], values, columns, z, starts[i], starts[i] + lower_lengths[i]) * inverse[i]
+
+    def backward(k: int, i: int) -> None:
+        z[i] += minus_products(0.0, values, columns, z, starts[i] + lower_lengths[i], starts[i + 1]) * inverse[i]
+
+    visit_rows(order, levels, False, forward)
+    visit_rows(order, levels, True, backward)

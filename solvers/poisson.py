@@ -1,0 +1,74 @@
+"""The generated test problem."""
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ipusim.errors import InputError
+
+from .tiling.grid import DIAGONAL, NEIGHBOUR
+
+MAX_CELLS = 2**40
+
+
+@dataclass(frozen=True)
+class Poisson:
+    """The seven-point stencil on an nx by ny by nz grid: 6 on the diagonal and -1 beside it, x running fastest.
+
+    It stands wherever a matrix does. Each tile's part is generated where it will live.
+    """
+
+    nx: int
+    ny: int
+    nz: int
+
+    def __post_init__(self) -> None:
+        sizes = (self.nx, self.ny, self.nz)
+        if not all(isinstance(n, int | np.integer) and n >= 1 for n in sizes):
+            raise InputError(f"A Poisson grid has three whole sizes of at least 1, not {sizes}.")
+        if math.prod(map(int, sizes)) > MAX_CELLS:
+            raise InputError(f"A Poisson grid has at most {MAX_CELLS:,} cells; {self} has more.")
+
+    @staticmethod
+    def parse(text: str) -> "Poisson":
+        sizes = re.fullmatch(r"\s*([0-9]{1,18})\s*[,x]\s*([0-9]{1,18})\s*[,x]\s*([0-9]{1,18})\s*", text)
+        if not sizes:
+            raise InputError(f"The Poisson grid must be three sizes NX,NY,NZ, such as 32,32,32, not '{text}'.")
+        return Poisson(*map(int, sizes.groups()))
+
+    def __str__(self) -> str:
+        return f"{self.nx},{self.ny},{self.nz}"
+
+    @property
+    def cells(self) -> tuple[int, int, int]:
+        """The shape of a vector as a C-ordered array."""
+        return operator.index(self.nz), operator.index(self.ny), operator.index(self.nx)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.prod(self.cells), math.prod(self.cells)
+
+    @property
+    def nnz(self) -> int:
+        return 7 * self.shape[0] - 2 * sum(self.shape[0] // n for n in self.cells)
+
+    def __matmul__(self, x: np.ndarray) -> np.ndarray:
+        field = np.asarray(x, np.float64).reshape(self.cells)
+        product = DIAGONAL * field
+        for axis in range(3):
+            source, target = np.moveaxis(field, axis, 0), np.moveaxis(product, axis, 0)
+            target[1:] -= source[:-1]
+            target[:-1] -= source[1:]
+        return product.ravel()
+
+    def tocsr(self) -> sparse.csr_array:
+        rows, diagonals = self.shape[0], {0: np.full(self.shape[0], DIAGONAL)}
+        for size, stride in ((self.nx, 1), (self.ny, self.nx), (self.nz, self.nx * self.ny)):
+            if size > 1:
+                inside = np.arange(rows - stride) // stride % size < size - 1
+                diagonals[stride] = diagonals[-stride] = NEIGHBOUR * inside
+        return sparse.diags_array(list(diagonals.values()), offsets=list(diagonals), format="csr").sorted_indices()
