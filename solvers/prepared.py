@@ -133,12 +133,11 @@ class PreparedSolver:
                 result = self._first_that_fits(rung, b, x0)
             except (DoesNotFitError, SingularPatternError) as error:
                 refusal = refusal or error
-                attempts.append(Attempt(method=rung.method, reason=_refusal_reason(error)))
+                attempts.append(Attempt(rung.method, _refusal_reason(error)))
                 self._on_note(f"  Skipped: {attempts[-1].reason}.")
                 continue
             results.append(result)
-            counts = {"residual": result.residual, "krylov_iterations": result.krylov_iterations}
-            attempts.append(Attempt(method=rung.method, reason=result.reason, **counts))
+            attempts.append(Attempt(rung.method, result.reason, result.residual, result.krylov_iterations))
             if result.converged:
                 self._rungs = self._rungs[number:]
                 break

@@ -16,7 +16,7 @@ from .tiling.partition import PartitionScore
 SUMMARY_FORMAT = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Attempt:
     """One of the configurations that a solve with no config tried."""
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ from .tiling.grid import Grid
 from .tiling.partition import checked_owners, partition_rows
 from .tiling.patterns import Patterns, Ragged, Values
 
-UserMatrix = sparse.csr_array | Poisson
+UserMatrix: TypeAlias = sparse.csr_array | Poisson
 
 # The right-hand side gets a norm near 2^24. Float32 sums of squares then hold residuals of 10^-25 to 10^11 times that.
 _RHS_EXPONENT = 24

@@ -91,7 +91,11 @@ def solve(
     if rhs is not None:
         flags |= {"b": rhs, "x": None}
     settings = load_config(config).model_copy(update=flags)
-    options = {
+    options: dict[str, Any] = {
+        "tiles": tiles,
+        "machine": machine,
+        "partition": partition,
+        "fetch": None if solution is None else True,
         "runtime": runtime.value,
         "groups": groups,
         "address": address,
@@ -107,9 +111,7 @@ def solve(
     }
     with ExitStack() as stack:
         with live_progress() as callbacks:
-            fetch = None if solution is None else True
-            device = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": fetch}
-            prepared = PreparedSolver(None, settings, reusable=False, **device, **callbacks, **options)
+            prepared = PreparedSolver(None, settings, reusable=False, **callbacks, **options)
             result = stack.enter_context(prepared).solve(check=False)
         if solution is not None:
             write_vector(solution, result.x)

@@ -233,7 +233,7 @@ def cast(vector: Tensor, dtype: DType) -> Tensor:
     return vector if vector.dtype == dtype else vector.astype(dtype)
 
 
-def quotient(numerator: Tensor | float, denominator: Tensor) -> Tensor:
+def quotient(numerator: Tensor | float, denominator: Tensor) -> Any:
     """0 in place of an infinite or undefined quotient, so that a step that breaks down changes nothing."""
     value = numerator / denominator
     return np.where(np.isfinite(value), value, 0)

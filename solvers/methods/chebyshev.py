@@ -54,7 +54,8 @@ class Chebyshev(Relaxation):
         with repeat(_POWER_STEPS):
             v[...] = self.inverse * (self.A @ v) * (1 / growth)
             growth[...] = norm(v)
-        return cast(_SAFETY * np.where(growth > 0, growth, 1), float32)
+        growth[...] = np.where(growth > 0, _SAFETY * growth, 1)
+        return cast(growth, float32)
 
 
 @codelet(kind="workers")

@@ -92,7 +92,7 @@ class Monitor:
             (full, Status.RESTART),
         )
 
-    def lose_patience(self, iterations: Tensor) -> None:
+    def lose_patience(self, iterations: Any) -> None:
         """Count an iteration that turns out fruitless as this many more."""
         self._idle += iterations
 
@@ -143,7 +143,7 @@ class Monitor:
             target = np.maximum(target, (goal.abs_tolerance * self._solver.context.unit).astype(float32))
         return _MARGIN * target if self._solver.outermost else target
 
-    def _settled(self) -> list[tuple[Tensor | None, Status]]:
+    def _settled(self) -> list[tuple[Any, Status]]:
         return [
             (~np.isfinite(self.residual), Status.NON_FINITE_VALUE),
             (self.residual == 0, Status.CONVERGED),

@@ -74,8 +74,7 @@ class Grid:
         self.shape, self.tiles = shape, tiles
         self.cuts = _choose_cuts(shape, tiles)
         self._places = _number_boxes(shape, self.cuts, tiles_per_ipu)
-        sizes = [np.arange(cuts) < cells % cuts for cells, cuts in zip(shape, self.cuts, strict=True)]
-        sizes = [larger + cells // cuts for larger, cells, cuts in zip(sizes, shape, self.cuts, strict=True)]
+        sizes = [cells // n + (np.arange(n) < cells % n) for cells, n in zip(shape, self.cuts, strict=True)]
         self._extents = np.stack([size[place] for size, place in zip(sizes, self._places, strict=True)])
         corners = [offsets_of(size)[place] for size, place in zip(sizes, self._places, strict=True)]
         self._first_rows = np.ravel_multi_index(corners, shape)
