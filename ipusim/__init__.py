@@ -1,0 +1,46 @@
+"""A simulator of Graphcore IPU systems. Its parts are imported when they are first used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ipusim.errors import CodeletError, DoesNotFitError, InputError, IpusimError, RunError, TraceError
+
+if TYPE_CHECKING:
+    from ipusim.dsl import *  # noqa: F403
+    from ipusim.launch import Result, Session, run
+    from ipusim.machine import Machine
+    from ipusim.solvers import NotConvergedError, solve
+
+__version__ = "0.1.0"
+__all__ = [
+    "CodeletError",
+    "DoesNotFitError",
+    "InputError",
+    "IpusimError",
+    "Machine",
+    "NotConvergedError",
+    "Result",
+    "RunError",
+    "Session",
+    "TraceError",
+    "run",
+    "solve",
+]
+
+_HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solvers"}
+_HOMES |= dict.fromkeys(("Result", "Session", "run"), "launch")
+
+
+def __getattr__(name: str) -> Any:
+    """The names in `__all__`, the packages, and everything in `ipusim.dsl`."""
+    if name in ("dsl", "ops", "report", "solvers"):
+        return importlib.import_module(f"ipusim.{name}")
+    if not name.startswith("_"):
+        home = importlib.import_module(f"ipusim.{_HOMES.get(name, 'dsl')}")
+        if name in home.__all__:
+            return getattr(home, name)
+    raise AttributeError(f"module 'ipusim' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *importlib.import_module("ipusim.dsl").__all__]

@@ -1,0 +1,38 @@
+"""The `ipusim` command. Each module here registers its commands, and imports the rest only when one runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ipusim import __version__
+from ipusim.cli import jobs, schema, solve
+from ipusim.errors import IpusimError
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for commands in (solve, schema, jobs):
+        commands.register(app)
+    try:
+        app(prog_name="ipusim")
+    except IpusimError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except MemoryError:
+        sys.exit("Error: this host ran out of memory. Use a smaller problem, or a cluster (--address).")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ipusim {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Simulate Graphcore IPU systems."""

@@ -6,7 +6,7 @@ The primitive operations, with what they do where hardware or LLVM leave it open
   written out in float32 operations.
 - `cast`: integers wrap; floats round to nearest; float to integer truncates and saturates, and NaN gives 0.
 - `add`, `sub`, `mul`, `neg`, `abs`: integers wrap. Nothing is fused or reassociated.
-- `offset`, `stride`: the sum and the product in an address whose parts were checked, so they cannot wrap.
+- `offset`, `stride`, `row_of`, `column_of`: sum, product, quotient and remainder in an address that cannot wrap.
 - `floordiv`, `mod` (integers): as in Python; a zero divisor gives 0.
 - `min`, `max`: NaN if either is NaN; of two equal values, the second.
 - `shl`, `shr`: a count outside 0 to width - 1 shifts every bit out. `shr` extends the sign of a signed type.
@@ -14,8 +14,8 @@ The primitive operations, with what they do where hardware or LLVM leave it open
 - `LIBRARY_FUNCTIONS` call the host's C library. float16 is computed in float32 and rounded back.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ipusim.ir.types import DType
@@ -122,16 +122,12 @@ class Clear(Statement):
 
 @dataclass(slots=True)
 class Check(Statement):
-    """Stop the run unless 0 <= index < bound. With `reached`, the index stands for a loop that runs up to it.
-
-    With no buffer it is an assertion, and `label` is its message.
-    """
+    """Stop the run unless 0 <= index < bound. With no buffer it is an assertion, and `label` is its message."""
 
     buffer: Buffer | None
     index: Atom
     bound: Atom
     label: str = field(default="", repr=False)
-    reached: bool = field(default=False, repr=False)
 
 
 @dataclass(slots=True)
@@ -166,8 +162,8 @@ class If(Statement):
 class For(Statement):
     """`for out in range(start, stop, step)`.
 
-    With role "share", each worker runs its own contiguous part. Role "workers" marks lowered `Workers`, and role
-    "lanes" a loop that the host should run as vectors.
+    With role "share", each worker runs its own contiguous part. Role "lanes" marks a loop that the host should run as
+    vectors.
     """
 
     out: Reg
@@ -175,7 +171,7 @@ class For(Statement):
     stop: Atom
     step: int
     body: Block
-    role: Literal["plain", "share", "workers", "lanes"] = "plain"
+    role: Literal["plain", "share", "lanes"] = "plain"
 
 
 @dataclass(slots=True)
@@ -250,6 +246,21 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.body, statement.otherwise
     return (statement.body,) if isinstance(statement, For | Loop | Scope | Workers | Spread) else ()
+
+
+def rebuilt(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """The statement with `change` applied to the blocks directly in it."""
+    if isinstance(statement, If):
+        return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+    if isinstance(statement, For | Loop | Scope | Workers | Spread):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def first_free_id(block: Block) -> int:
+    registers = (register.id for s in walk(block) for register in (*outputs_of(s), *inputs_of(s)))
+    arrays = (s.buffer.id for s in walk(block) if isinstance(s, Clear))
+    return 1 + max(*registers, *arrays, *(s.label for s in walk(block) if isinstance(s, Scope)), 0, 0)
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -27,6 +27,20 @@ def digest(*arrays: np.ndarray) -> str:
     return state.hexdigest()
 
 
+def distinct_rows(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different rows of a matrix, in order of first appearance, and which of them each row is."""
+    table = np.ascontiguousarray(table)
+    if not table.size:
+        return table[:1], np.zeros(len(table), np.uint8)
+    whole_rows = table.view(f"V{table.strides[0] if len(table) > 1 else table.nbytes}").reshape(-1)
+    # Neighbouring tiles are mostly alike, so only the first of each run is sorted.
+    changes = np.concatenate([[True], np.any(table[1:] != table[:-1], axis=1)])
+    _, first, which = np.unique(whole_rows[changes], return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    rank = np.argsort(order).astype(np.min_scalar_type(len(first)))
+    return table[changes][first[order]], rank[which][np.cumsum(changes) - 1]
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """Storage is ordered by tile: tile `tiles[i]` holds storage positions `offsets[i]` up to `offsets[i + 1]`.

@@ -1,8 +1,8 @@
 """The program tree: variables, and steps over them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -271,3 +271,9 @@ def all_steps(body: list[Step]) -> Iterator[Step]:
         yield step
         for inner in step.bodies():
             yield from all_steps(inner)
+
+
+def with_bodies(step: Step, change: Callable[[list[Step]], list[Step]]) -> Step:
+    """The step with `change` applied to the lists of steps directly in it."""
+    names = [name for name in ("test", "body", "otherwise") if hasattr(step, name)]
+    return replace(step, **{name: change(getattr(step, name)) for name in names}) if names else step  # type: ignore[arg-type]

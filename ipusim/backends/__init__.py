@@ -1,0 +1,26 @@
+"""What runs a tile group's kernels and copies: native code, or the interpreter that defines their meaning."""
+
+from ipusim.backends.interface import Backend
+from ipusim.errors import InputError, RunError
+
+BACKENDS = ("llvm", "reference")
+
+
+def make_backend(name: str, workers: int, checks: bool = False) -> Backend:
+    if name not in BACKENDS:
+        raise InputError(f"There is no backend '{name}'. Use {' or '.join(BACKENDS)}.")
+    if checks:
+        from ipusim.backends.checking import CheckingBackend
+
+        return CheckingBackend(workers)
+    if name == "reference":
+        from ipusim.backends.reference import ReferenceBackend
+
+        return ReferenceBackend(workers)
+    try:
+        from ipusim.backends.llvm import LlvmBackend
+    except (ImportError, OSError) as error:
+        raise RunError(
+            f"llvmlite cannot be loaded ({error}). Reinstall it, or use the reference backend, which is far slower."
+        ) from None
+    return LlvmBackend(workers)

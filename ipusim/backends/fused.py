@@ -1,0 +1,22 @@
+"""The work of a fused kernel follows from its sizes, so no backend needs to count it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ipusim.backends.interface import Launch
+from ipusim.compiler.work import spread_work
+from ipusim.ir.code import Const, Size, Spread
+
+
+def fused_work(launch: Launch, workers: int) -> Callable[[], np.ndarray] | None:
+    """A function that gives the work on each tile, or None if the kernel is a codelet."""
+    body = launch.kernel.body
+    spread = next((statement for statement in body if isinstance(statement, Spread)), None)
+    if spread is None:
+        return None
+    if isinstance(spread.count, Const):
+        counts = np.full(len(launch.tiles), spread.count.value)
+    else:
+        counts = launch.operands[next(s.buffer.id for s in body if isinstance(s, Size))].parts[:, 1]
+    return lambda: spread_work(body, counts, workers)

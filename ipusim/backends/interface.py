@@ -1,0 +1,102 @@
+"""What a tile group asks of a backend. Work is prepared once, as actions, and then run many times."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ipusim.errors import CodeletError
+from ipusim.ir.code import Check, Kernel, Print
+from ipusim.ir.program import Copy, Variable
+
+Action = Any
+MAX_PRINTS = 100_000
+
+
+class Cancelled(Exception):
+    """The run was stopped from outside, so the memory is in no defined state."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A group's part of a variable. Row t of `parts` is the start and length in `data` on the t-th tile of a launch."""
+
+    variable: Variable
+    data: np.ndarray
+    parts: np.ndarray
+    constant: bool
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel on some of a group's tiles."""
+
+    kernel: Kernel
+    operands: tuple[Operand, ...]
+    tiles: np.ndarray
+
+
+@dataclass
+class Prepared:
+    """A launch that is ready to run. `work()` has a row for each of its tiles.
+
+    With `tally`, the work varies: it is that of the latest call, and equal tallies mean equal work. Otherwise it holds
+    until a constant operand is loaded anew, and must be asked for before the action runs, because that checks bounds.
+    """
+
+    action: Action
+    work: Callable[[], np.ndarray]
+    tally: np.ndarray | None = None
+
+
+class Backend(ABC):
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self.cancelled = np.zeros(1, np.int64)
+        self.printed: list[tuple[int, str]] = []
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> Prepared: ...
+
+    @abstractmethod
+    def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> Action:
+        """Copy the runs that the rows of `blocks` give as (source start, target start, length), in elements."""
+
+    @abstractmethod
+    def wait(self, leader: np.ndarray, follower: np.ndarray, lead: int) -> Action:
+        """Wait until one shared counter is at least `lead` ahead of another."""
+
+    @abstractmethod
+    def post(self, counter: np.ndarray) -> Action:
+        """Add one to a shared counter, after everything before it has become visible."""
+
+    @abstractmethod
+    def chain(self, actions: Sequence[Action]) -> Callable[[], None]:
+        """A function that runs the actions in order."""
+
+    def declare(self, variable: Variable, data: np.ndarray, loaded: bool = False) -> list[Action]:
+        """Actions that note that a variable's contents are now undefined or, if `loaded`, all new."""
+        return []
+
+    def forget(self, variable: Variable) -> None:  # noqa: B027
+        """A variable, which may be a constant operand, has new contents."""
+
+    def print(self, statement: Print, tile: int, values: Sequence[Any]) -> None:
+        if len(self.printed) < MAX_PRINTS:
+            self.printed.append((tile, statement.template.format(*values)))
+
+
+def check_failure(launch: Launch, check: Check, tile: int, index: int, bound: int) -> CodeletError:
+    place = f"{check.where}: codelet '{launch.kernel.name}' on tile {tile}"
+    if check.buffer is None:
+        return CodeletError(f"{place} failed: {check.label}.")
+    what = f"'{check.label}'"
+    if check.buffer.kind != "local":
+        what += f" (tensor '{launch.operands[check.buffer.id].variable.name}')"
+    valid = f"0 to {bound - 1} are valid here" if bound > 0 else "this tile holds none of it"
+    return CodeletError(
+        f"{place}: index {index} is out of range for {what}; {valid}. A codelet sees only its own tile's part of a "
+        "tensor, numbered from 0."
+    )

@@ -1,0 +1,247 @@
+"""A kernel as an LLVM module.
+
+Its entry point, like every action's, is `i32 (ptr frame, i64 first, i64 last)`, and returns 0 unless it was stopped. It
+runs the launch's tiles `first` to `last - 1`. The frame is an array of 64-bit words: the addresses named by `STATUS`,
+`TILES` and `TALLY`, and then, for each argument, of its data and of its (start, length) on each tile.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ipusim.backends.llvm.matrix_unit import multiply
+from ipusim.backends.llvm.operations import cast, operation
+from ipusim.backends.llvm.serial import serialize
+from ipusim.backends.llvm.text import Function, literal, type_of
+from ipusim.ir import code
+from ipusim.ir.code import Atom, Block, Buffer, Const, Reg
+from ipusim.ir.types import BOOL, INT32, INT64, TWOFLOAT32
+
+STATUS, TILES, TALLY, ARGUMENTS = range(4)
+# The words of a launch's status.
+CANCEL_FLAG, PRINTER, FAILED_CHECK, FAILED_TILE, FAILED_INDEX, FAILED_BOUND = range(6)
+CANCELLED, CHECK_FAILED = 1, 2
+
+_ROLLED = '!{!"llvm.loop.unroll.disable"}'
+_SCALAR = _ROLLED + ', !{!"llvm.loop.vectorize.width", i32 1}, !{!"llvm.loop.interleave.count", i32 1}'
+_LANES = _ROLLED + ', !{!"llvm.loop.interleave.count", i32 1}'
+
+
+@dataclass(frozen=True)
+class Module:
+    """`reports` are the checks and prints that the code refers to by number."""
+
+    text: str
+    reports: list[code.Check | code.Print]
+
+
+def write_module(buffers: tuple[Buffer, ...], body: Block, workers: int) -> Module:
+    tile = _TileFunction(buffers)
+    tile.block(serialize(body, workers))
+    tile.do("ret i32 0")
+    parameters = "".join(f", ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in buffers)
+    header = (
+        f"internal i32 @tile(ptr noalias %status, ptr %cancel, i32 %tile, ptr noalias %tally{parameters}) alwaysinline"
+    )
+    counters = sum(len(statement.args) for statement in body if isinstance(statement, code.Tally))
+    text = tile.text(header)
+    tile.entry, tile.lines = [], []
+    return Module("\n".join([text, _entry(tile, buffers, counters), *tile.declarations]), tile.reports)
+
+
+def _entry(out: Function, buffers: tuple[Buffer, ...], counters: int) -> str:
+    status, tiles, tally = (out.word("%frame", word, "ptr") for word in (STATUS, TILES, TALLY))
+    cancel = out.word(status, CANCEL_FLAG, "ptr")
+    data, parts = ([out.word("%frame", ARGUMENTS + 2 * b.id + which, "ptr") for b in buffers] for which in (0, 1))
+    with out.loop("%first", "%last", hint=_SCALAR) as row:
+        number = out.let(f"trunc i64 {out.word(tiles, row)} to i32")
+        args = [f"ptr {status}", f"ptr {cancel}", f"i32 {number}", f"ptr {out.at(tally, f'[{counters} x i64]', row)}"]
+        for buffer in buffers:
+            start, size = "0", str(buffer.size)
+            if buffer.kind == "tile":
+                part = out.at(parts[buffer.extent], "[2 x i64]", row)
+                start, size = out.word(part, 0), out.let(f"trunc i64 {out.word(part, 1)} to i32")
+                size = out.let(f"and i32 {size}, {(1 << 30) - 1}")
+            args += [f"ptr {out.at(data[buffer.id], f'[{buffer.dtype.itemsize} x i8]', start)}", f"i32 {size}"]
+        outcome = out.let(f"call i32 @tile({', '.join(args)})")
+        with out.leave_unless(out.let(f"icmp eq i32 {outcome}, 0")):
+            out.do(f"ret i32 {outcome}")
+    out.do("ret i32 0")
+    return out.text("i32 @entry(ptr %frame, i64 %first, i64 %last) nounwind")
+
+
+class _TileFunction(Function):
+    """A value is a list of LLVM values: two for a twofloat32, and otherwise one."""
+
+    def __init__(self, buffers: tuple[Buffer, ...]) -> None:
+        super().__init__()
+        self.reports: list[code.Check | code.Print] = []
+        self.values: dict[Reg, list[str]] = {}
+        self.variables: dict[Reg, list[str]] = {}
+        self.arrays = {buffer: f"%data{buffer.id}" for buffer in buffers}
+        self.scopes: dict[int, str] = {}
+        # Indices in 64 bits where LLVM could not tell that widening them is free.
+        self.wide: dict[Atom, str] = {}
+
+    def block(self, body: Block) -> None:
+        for statement in body:
+            getattr(self, f"write_{type(statement).__name__}")(statement)
+
+    def words(self, atom: Atom) -> list[str]:
+        if isinstance(atom, Const):
+            pair = atom.dtype is TWOFLOAT32
+            return [
+                literal(x, atom.dtype)
+                for x in (TWOFLOAT32.encode(np.float64(atom.value)).item() if pair else [atom.value])
+            ]
+        if atom.mutable:
+            return [self.let(f"load {type_of(atom.dtype)}, ptr {address}") for address in self._addresses(atom)]
+        return self.values[atom]
+
+    def one(self, atom: Atom) -> str:
+        return self.words(atom)[0]
+
+    def index(self, atom: Atom) -> str:
+        return self.wide.get(atom) or cast(self, self.one(atom), atom.dtype, INT64)
+
+    def write_Op(self, op: code.Op) -> None:
+        args, kind = [self.words(arg) for arg in op.args], type_of(op.out.dtype)
+        match op.op:
+            case "copy":
+                result = args[0]
+            case "tile_id":
+                result = ["%tile"]
+            case "pair":
+                result = args[0] + args[1]
+            case "hi" | "lo":
+                result = [args[0][op.op == "lo"]]
+            case "select":
+                result = [
+                    self.let(f"select i1 {args[0][0]}, {kind} {x}, {kind} {y}") for x, y in zip(*args[1:], strict=True)
+                ]
+            case "cast":
+                result = [cast(self, args[0][0], op.args[0].dtype, op.out.dtype)]
+            case "bitcast":
+                result = [self.let(f"bitcast {type_of(op.args[0].dtype)} {args[0][0]} to {kind}")]
+            case _:
+                result = [operation(self, op.op, op.args[0].dtype, [arg[0] for arg in args])]
+        if op.out.mutable:
+            for value, address in zip(result, self._addresses(op.out), strict=True):
+                self.do(f"store {kind} {value}, ptr {address}")
+            return
+        self.values[op.out] = result
+        if op.op in ("add", "sub", "offset", "stride") and op.out.dtype is INT32 and self.wide.keys() & op.args:
+            # Only addresses and sums with a constant: if one of those wraps, its bounds check fails.
+            if op.op in ("offset", "stride") or any(isinstance(a, Const) and abs(a.value) < 1 << 30 for a in op.args):
+                name = {"offset": "add", "stride": "mul"}.get(op.op, op.op)
+                self.wide[op.out] = self.let(f"{name} nsw i64 {self.index(op.args[0])}, {self.index(op.args[1])}")
+
+    def write_Size(self, size: code.Size) -> None:
+        self.values[size.out] = [self.let(f"udiv i32 %size{size.buffer.id}, {size.row}")]
+
+    def write_Load(self, load: code.Load) -> None:
+        kind = "i8" if load.out.dtype is BOOL else type_of(load.out.dtype)
+        words = [self.let(f"load {kind}, ptr {address}") for address in self._element(load.buffer, load.index)]
+        self.values[load.out] = [self.let(f"icmp ne i8 {words[0]}, 0")] if load.out.dtype is BOOL else words
+
+    def write_Store(self, store: code.Store) -> None:
+        self._store(store.value, self._element(store.buffer, store.index))
+
+    def write_Clear(self, clear: code.Clear) -> None:
+        size = clear.buffer.size * clear.buffer.dtype.itemsize
+        self.arrays[clear.buffer] = address = self.variable(f"[{size} x i8]", None)
+        self.call("void", "llvm.memset.p0.i64", f"ptr {address}", "i8 0", f"i64 {size}", "i1 false")
+
+    def write_Check(self, check: code.Check) -> None:
+        index, bound = (cast(self, self.one(atom), atom.dtype, INT64) for atom in (check.index, check.bound))
+        kind = type_of(check.index.dtype)
+        with self.leave_unless(self.let(f"icmp ult {kind} {self.one(check.index)}, {self.one(check.bound)}")):
+            tile = cast(self, "%tile", INT32, INT64)
+            for word, value in enumerate((len(self.reports), tile, index, bound), FAILED_CHECK):
+                self.do(f"store i64 {value}, ptr {self.at('%status', 'i64', word)}")
+            self.do(f"ret i32 {CHECK_FAILED}")
+        self.reports.append(check)
+
+    def write_Poll(self, poll: code.Poll) -> None:
+        flag = self.let("load volatile i64, ptr %cancel")
+        with self.leave_unless(self.let(f"icmp eq i64 {flag}, 0")):
+            self.do(f"ret i32 {CANCELLED}")
+
+    def write_Print(self, statement: code.Print) -> None:
+        values = self.variable(f"[{len(statement.args) + 1} x i64]", None)
+        for position, arg in enumerate(statement.args):
+            place = self.at(values, "i64", position)
+            self._store(arg, [place, self.at(place, "float", 1)][: len(self.words(arg))])
+        self.do(f"call void {self.word('%status', PRINTER, 'ptr')}(i32 {len(self.reports)}, i32 %tile, ptr {values})")
+        self.reports.append(statement)
+
+    def write_MatrixMultiply(self, product: code.MatrixMultiply) -> None:
+        *offsets, m, n, k = product.args
+        assert isinstance(n, Const) and isinstance(k, Const)
+        c, a, b = (self._element(x, at)[0] for x, at in zip((product.c, product.a, product.b), offsets, strict=True))
+        multiply(self, product, c, a, b, self.index(m), int(n.value), int(k.value))
+
+    def write_If(self, branch: code.If) -> None:
+        yes, no, done = self.name(), self.name(), self.name()
+        self.do(f"br i1 {self.one(branch.condition)}, label %{yes}, label %{no}")
+        for label, body in ((yes, branch.body), (no, branch.otherwise)):
+            self.label(label)
+            self.block(body)
+            self.do(f"br label %{done}")
+        self.label(done)
+
+    def write_For(self, loop: code.For) -> None:
+        start, stop = (cast(self, self.one(bound), bound.dtype, INT64) for bound in (loop.start, loop.stop))
+        with self.loop(start, stop, loop.step, _hint(loop)) as index:
+            self.values[loop.out], self.wide[loop.out] = [cast(self, index, INT64, loop.out.dtype)], index
+            self.block(loop.body)
+
+    def write_Loop(self, loop: code.Loop) -> None:
+        self.go_on_at(head := self.name())
+        self.block(loop.body)
+        self.do(f"br label %{head}")
+        self.label(self.name())
+
+    def write_Scope(self, scope: code.Scope) -> None:
+        self.scopes[scope.label] = self.name()
+        self.block(scope.body)
+        self.go_on_at(self.scopes[scope.label])
+
+    def write_Exit(self, statement: code.Exit) -> None:
+        self.do(f"br label %{self.scopes[statement.label]}")
+        self.label(self.name())
+
+    def write_Tally(self, tally: code.Tally) -> None:
+        for position, counter in enumerate(tally.args):
+            self._store(counter, [self.at("%tally", "i64", position)])
+
+    def _addresses(self, register: Reg) -> list[str]:
+        if register not in self.variables:
+            count = 1 + (register.dtype is TWOFLOAT32)
+            self.variables[register] = [self.variable(type_of(register.dtype)) for _ in range(count)]
+        return self.variables[register]
+
+    def _element(self, buffer: Buffer, index: Atom) -> list[str]:
+        first = self.at(self.arrays[buffer], f"[{buffer.dtype.itemsize} x i8]", self.index(index))
+        return [first, self.at(first, "float", 1)] if buffer.dtype is TWOFLOAT32 else [first]
+
+    def _store(self, atom: Atom, addresses: list[str]) -> None:
+        for value, address in zip(self.words(atom), addresses, strict=True):
+            typed = (
+                f"i8 {self.let(f'zext i1 {value} to i8')}" if atom.dtype is BOOL else f"{type_of(atom.dtype)} {value}"
+            )
+            self.do(f"store {typed}, ptr {address}")
+
+
+def _hint(loop: code.For) -> str:
+    """Loops on a tile are short, so unrolling them mostly costs time, both to compile and to run."""
+    if loop.role == "lanes":
+        return _LANES
+    innermost = not any(isinstance(statement, code.For | code.Loop) for statement in code.walk(loop.body))
+    if not innermost:
+        return _ROLLED
+    if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+        return ""
+    return (
+        _SCALAR if any(isinstance(s, code.Op) and s.out.mutable and s.out.dtype.is_float for s in loop.body) else _LANES
+    )

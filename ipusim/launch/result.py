@@ -1,0 +1,29 @@
+"""What a run gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ipusim.errors import InputError
+
+
+@dataclass(frozen=True)
+class Result:
+    """`result[name]` is an output. `cycles` and `device_seconds` are modelled; `host_seconds` are measured."""
+
+    outputs: dict[str, np.ndarray] = field(repr=False)
+    records: dict[str, list[tuple[Any, ...]]] = field(repr=False)
+    supersteps: int
+    cycles: int
+    device_seconds: float
+    peak_tile_bytes: int
+    fullest_tile: int
+    runtime: str
+    groups: int
+    host_seconds: dict[str, float]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.outputs:
+            raise InputError(f"The program has no output '{name}'. It has: {', '.join(self.outputs) or 'none'}.")
+        return self.outputs[name]

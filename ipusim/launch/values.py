@@ -1,0 +1,27 @@
+"""Converts between users' arrays and variables' stored form."""
+
+from typing import Any
+
+import numpy as np
+
+from ipusim.errors import InputError
+from ipusim.ir.program import Variable
+
+
+def to_stored(variable: Variable, values: Any, what: str) -> np.ndarray:
+    array, dtype = np.asarray(values), variable.dtype
+    if array.dtype.kind not in "biuf" and array.dtype != dtype.storage:
+        raise InputError(f"{what} must hold real numbers, not {array.dtype}.")
+    if array.shape != variable.shape and not array.size == variable.layout.size == 1:
+        raise InputError(f"{what} must have shape {variable.shape}, not {array.shape}.")
+    stored = dtype.encode(array)
+    if dtype.is_integer and not np.array_equal(stored, array):
+        raise InputError(f"{what} has values that {dtype} cannot hold.")
+    stored = variable.layout.to_storage(stored.reshape(-1)) if variable.space == "tile" else stored.reshape(-1)
+    return stored.copy() if np.may_share_memory(stored, array) else stored
+
+
+def from_stored(variable: Variable, stored: np.ndarray | bytes, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    array = np.frombuffer(stored, variable.dtype.storage).copy() if isinstance(stored, bytes) else stored
+    array = variable.layout.to_elements(array) if variable.space == "tile" else array
+    return variable.dtype.decode(array).reshape(variable.shape if shape is None else shape)
