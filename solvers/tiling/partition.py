@@ -1,15 +1,12 @@
 """Which tile owns each row of a stored matrix, and how good that choice is."""
 
-import contextlib
-import os
-import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ipusim.cache import cached
 from ipusim.errors import InputError, RunError
 from ipusim.ir.layout import digest, offsets_of
 
@@ -24,7 +21,6 @@ _STRONGEST_EDGE = 1000
 # With fewer rows than this in a part, METIS leaves parts empty and complains on standard output.
 _MIN_ROWS_PER_PART = 8
 _MIN_CACHED_EDGES = 200_000
-_CACHE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -49,12 +45,10 @@ def partition_rows(A: sparse.csr_array, method: str, tiles: int, tiles_per_ipu: 
     if graph.nnz < _MIN_CACHED_EDGES:
         return _by_ipu_then_tile(graph, weights, tiles, tiles_per_ipu)
     key = digest(graph.indptr, graph.indices, graph.data, weights, np.array([tiles, tiles_per_ipu]))
-    path = _cache_folder() / f"{key}.npy"
-    with contextlib.suppress(OSError, ValueError, EOFError):
-        return checked_owners(np.load(path), rows, tiles, str(path))
-    owners = _by_ipu_then_tile(graph, weights, tiles, tiles_per_ipu)
-    _save_if_possible(path, owners.astype(np.int32))
-    return owners
+    stored = cached(
+        "partitions-1", key, lambda: _by_ipu_then_tile(graph, weights, tiles, tiles_per_ipu).astype("<i4").tobytes()
+    )
+    return np.frombuffer(stored, "<i4").astype(np.int64)
 
 
 def checked_owners(values: Any, rows: int, tiles: int, name: str) -> np.ndarray:
@@ -158,18 +152,3 @@ def _metis(graph: sparse.csr_array, weights: np.ndarray, shares: np.ndarray) -> 
         options=pymetis.Options(seed=0),
     )
     return np.asarray(result.vertex_part, np.int64)
-
-
-def _cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ipusim" / f"partitions-{_CACHE_FORMAT}"
-
-
-def _save_if_possible(path: Path, owners: np.ndarray) -> None:
-    draft = path.with_name(f"{uuid.uuid4().hex}.npy")
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            np.save(draft, owners)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)

@@ -147,7 +147,7 @@ def test_partitions_are_cached_and_a_damaged_file_is_replaced(tmp_path, monkeypa
     monkeypatch.setattr(partition, "_MIN_CACHED_EDGES", 0)
     A = laplacian(6, 6, 6)
     owners = partition_rows(A, "metis", 4, 1472)
-    (file,) = tmp_path.rglob("*.npy")
+    (file,) = tmp_path.glob("ipusim/*/*")
     file.write_bytes(file.read_bytes()[:200])
     assert np.array_equal(partition_rows(A, "metis", 4, 1472), owners)
     monkeypatch.setitem(sys.modules, "pymetis", None)
