@@ -20,7 +20,8 @@ from ipusim.dsl.host import callback, print, record
 from ipusim.dsl.mappings import Mapping, by_owner, counts, intervals, linear, on_tile, replicated
 from ipusim.dsl.memories import HostTensor, RemoteTensor, copy, host_tensor, remote_tensor
 from ipusim.dsl.operators import bitcast, count_leading_zeros, erf, rsqrt, sigmoid
-from ipusim.dsl.program import Program
+from ipusim.dsl.program import Program, refuse
+from ipusim.dsl.program import current as current_program
 from ipusim.dsl.tensors import Tensor
 from ipusim.ir.program import Source
 from ipusim.ir.types import DType
@@ -53,6 +54,7 @@ __all__ = [
     "count_leading_zeros",
     "counts",
     "cross",
+    "current_program",
     "dot",
     "else_",
     "empty",
@@ -81,6 +83,7 @@ __all__ = [
     "output",
     "print",
     "record",
+    "refuse",
     "remote_tensor",
     "repeat",
     "replicated",

@@ -16,7 +16,7 @@ from ipusim.ir.program import Graph, Step, Variable
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
 
-_DSL_FOLDER = str(Path(__file__).parent)
+_LIBRARY_FOLDERS = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "ops"))
 _tracing = threading.local()
 
 
@@ -103,6 +103,7 @@ class Program:
 
 
 def current() -> Program:
+    """The program that is being traced. Library code reads its `tiles` and `machine`."""
     program: Program | None = getattr(_tracing, "program", None)
     if program is None:
         raise refuse("tensors are built inside a program. Put this code under `with Program() as program:`.")
@@ -110,10 +111,10 @@ def current() -> Program:
 
 
 def user_frame() -> FrameType:
-    """The innermost frame that is not part of the DSL."""
+    """The innermost frame that is not part of the DSL or of the op libraries."""
     frame = sys._getframe(1)
     while frame.f_back and (
-        frame.f_code.co_filename.startswith(_DSL_FOLDER) or frame.f_globals.get("__name__") == "contextlib"
+        frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS) or frame.f_globals.get("__name__") == "contextlib"
     ):
         frame = frame.f_back
     return frame
@@ -125,4 +126,5 @@ def caller() -> Location:
 
 
 def refuse(message: str) -> TraceError:
+    """An error for library code to raise, which names the user's line."""
     return TraceError(f"{caller()}: {message}")

@@ -56,6 +56,11 @@ class Tensor(View, Operators):
         layout = self._layout()
         return Mapping(lambda shape: layout)
 
+    @property
+    def is_replicated(self) -> bool:
+        """Whether every tile holds all of it."""
+        return self._is_replicated
+
     def owners(self) -> np.ndarray:
         """The tile that holds each element."""
         if self._is_replicated:
