@@ -18,7 +18,7 @@ from . import automatic
 from .config import ConfigLike, RunConfig, load_config
 from .files import as_matrix, as_vector, read_matrix, read_vector
 from .poisson import Poisson
-from .profile import make_profile_directory, write_summary
+from .profile import SolveRecorder
 from .result import Attempt, SolveResult
 from .runner import Runner
 from .scaling import SingularPatternError
@@ -70,7 +70,7 @@ class PreparedSolver:
         named = {"partition": str(partition)} if isinstance(partition, str | os.PathLike) else {}
         self._config = self._config.model_copy(update={"tiles": self.tiles, **named})
         template = record or self._config.profile_directory
-        self._profile = make_profile_directory(template, name, self.tiles) if template else None
+        self._profile = SolveRecorder(template, name, self.shape[0], self.tiles) if template else None
         self._options |= {"record": self._profile} if self._profile else {}
         self._runner: Runner | None = None
         self._rungs = self._plan()
@@ -91,7 +91,7 @@ class PreparedSolver:
         vectors = self._vectors(b, x0)
         result = self._escalate(*vectors) if self._rungs else self._run(self._config, *vectors)
         if self._profile:
-            write_summary(self._profile, result)
+            self._profile.save(result)
         if check:
             result.raise_if_failed()
         return result

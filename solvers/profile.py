@@ -1,32 +1,33 @@
-"""The directory that receives a run's summary and record."""
+"""The record of a solve: that of its run, with the config, the residuals and the outcome."""
 
 import os
-from pathlib import Path
+from typing import Any
 
-from ipusim.errors import InputError
+from ipusim.runtime.records import Record, Recorder
 
+from .config import RunConfig
+from .methods.base import Solver
 from .result import SolveResult
 
-SUMMARY_FILE = "summary.json"
 
+class SolveRecorder(Recorder):
+    """A completed run's record waits for the host's verdict. Of several attempts, the returned one is saved."""
 
-def make_profile_directory(template: str | os.PathLike[str], matrix: str, tiles: int) -> Path:
-    """Made before the run, so that a long solve is not started in vain."""
-    directory = Path(os.fspath(template).replace("%tiles%", str(tiles)).replace("%matrix%", matrix)).expanduser()
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{directory}: cannot make this directory: {error.strerror}.") from None
-    if not os.access(directory, os.W_OK | os.X_OK):
-        raise InputError(f"{directory}: no permission to write there. Choose another place.")
-    return directory
+    def __init__(self, template: str | os.PathLike[str], matrix: str, rows: int, tiles: int) -> None:
+        super().__init__(os.fspath(template).replace("%tiles%", str(tiles)).replace("%matrix%", matrix))
+        self._problem = {"problem": matrix, "rows": rows}
+        self._waiting: list[Record] = []
 
+    def expect(self, config: RunConfig, solver: Solver | None) -> None:
+        self.details = self._problem | {"config": config.document()}
+        logs = solver.context.logs if solver else {}
+        self.residual_channels = {path: logs[path].config.type for path in sorted(logs)}
 
-def write_summary(directory: Path, result: SolveResult) -> None:
-    path = directory / SUMMARY_FILE
-    draft = path.with_suffix(".part")
-    try:
-        draft.write_text(result.to_json() + "\n")
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}.") from None
+    def completed(self, record: Record) -> None:
+        self._waiting.append(record)
+
+    def save(self, result: SolveResult) -> None:
+        waiting, self._waiting = self._waiting, []
+        record = next(record for record in reversed(waiting) if record.summary["config"] == result.config)
+        outcome: dict[str, Any] = {k: v for k, v in result.summary().items() if k not in ("format", "history")}
+        Record(record.summary | outcome, record.tables).save(self.directory)

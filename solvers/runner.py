@@ -61,6 +61,8 @@ class Runner:
         else:
             for target, values in built.vector_updates(vectors):
                 self._session.write(target, values)
+        if recorder := self._options.get("record"):
+            recorder.expect(self.config, built.solver)
         run = self._session.run({})
         if built.solver:
             outcome = self._judge(built.solver, run, self.system.solution(run["x"], vectors.exponent), b, x0)

@@ -4,7 +4,7 @@ import json
 
 import typer
 
-from ipusim.cli.solve import Plugins, load_plugins
+from ipusim.cli.solve_options import Plugins, load_plugins
 
 __all__ = ["register"]
 

@@ -2,29 +2,32 @@
 
 import enum
 import re
-import runpy
 import sys
-import traceback
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from ipusim.cli.solve_options import (
+    Config,
+    Grid,
+    Guess,
+    MachineName,
+    MatrixFile,
+    Partition,
+    Plugins,
+    RightHandSide,
+    Runtime,
+    Tiles,
+    load_plugins,
+    option,
+    problem_config,
+)
 from ipusim.errors import InputError
 
 __all__ = ["register"]
 
-Runtime = enum.StrEnum("Runtime", ["auto", "inline", "ray"])
 Backend = enum.StrEnum("Backend", ["llvm", "reference"])
-Plugins = Annotated[
-    list[Path] | None,
-    typer.Option("--plugin", metavar="FILE.py", help="Run a file that registers solvers. Repeatable."),
-]
-
-
-def _option(panel: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, rich_help_panel=panel, **settings)
 
 
 def register(app: typer.Typer) -> None:
@@ -32,43 +35,32 @@ def register(app: typer.Typer) -> None:
 
 
 def solve(
-    config: Annotated[
-        str | None, typer.Argument(help="A JSON file or a preset such as mpir.", show_default="chosen from the matrix")
-    ] = None,
-    matrix: Annotated[str | None, _option("Problem", "-m", "--matrix", metavar="FILE", help="The matrix.")] = None,
-    poisson: Annotated[
-        str | None, _option("Problem", "-p", "--poisson", metavar="NX,NY,NZ", help="Generate a 7-point Poisson matrix.")
-    ] = None,
-    rhs: Annotated[
-        str | None, _option("Problem", metavar="FILE", help="The right-hand side.", show_default="A·1")
-    ] = None,
-    x0: Annotated[str | None, _option("Problem", metavar="FILE", help="The first guess.", show_default="0")] = None,
-    tiles: Annotated[
-        int | None, _option("Device", "-t", "--tiles", help="Tiles to use.", show_default="from the matrix's size")
-    ] = None,
-    machine: Annotated[str, _option("Device", metavar="NAME|FILE", help="The simulated machine.")] = "gc200",
-    partition: Annotated[
-        str | None,
-        _option("Device", metavar="NAME|FILE", help="metis, metis-weighted, blocks, or a file with each row's tile."),
-    ] = None,
-    solution: Annotated[str | None, _option("Output", metavar="FILE.npy|.mtx", help="Save the solution.")] = None,
+    config: Config = None,
+    matrix: MatrixFile = None,
+    poisson: Grid = None,
+    rhs: RightHandSide = None,
+    x0: Guess = None,
+    tiles: Tiles = None,
+    machine: MachineName = "gc200",
+    partition: Partition = None,
+    solution: Annotated[str | None, option("Output", metavar="FILE.npy|.mtx", help="Save the solution.")] = None,
     profile: Annotated[
-        str | None, _option("Output", "-d", "--profile", metavar="DIR", help="Save the run's summary and record.")
+        str | None, option("Output", "-d", "--profile", metavar="DIR", help="Save the run's summary and record.")
     ] = None,
-    as_json: Annotated[bool, _option("Output", "--json", help="Print the summary as one JSON object.")] = False,
-    runtime: Annotated[Runtime, _option("Host", help="Run in this process or on Ray.")] = Runtime.auto,
-    groups: Annotated[int | None, _option("Host", min=1, help="Tile groups, each a Ray actor.")] = None,
-    address: Annotated[str | None, _option("Host", metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
-    backend: Annotated[Backend, _option("Host", help="Native code, or the interpreter.")] = Backend.llvm,
-    window: Annotated[int | None, _option("Host", min=1, help="Supersteps in each task.")] = None,
-    checkpoint: Annotated[str | None, _option("Faults", metavar="DIR", help="Save the run's state here.")] = None,
+    as_json: Annotated[bool, option("Output", "--json", help="Print the summary as one JSON object.")] = False,
+    runtime: Annotated[Runtime, option("Host", help="Run in this process or on Ray.")] = Runtime.auto,
+    groups: Annotated[int | None, option("Host", min=1, help="Tile groups, each a Ray actor.")] = None,
+    address: Annotated[str | None, option("Host", metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
+    backend: Annotated[Backend, option("Host", help="Native code, or the interpreter.")] = Backend.llvm,
+    window: Annotated[int | None, option("Host", min=1, help="Supersteps in each task.")] = None,
+    checkpoint: Annotated[str | None, option("Faults", metavar="DIR", help="Save the run's state here.")] = None,
     checkpoint_every: Annotated[
-        float | None, _option("Faults", min=0, metavar="SECONDS", help="Time between checkpoints.")
+        float | None, option("Faults", min=0, metavar="SECONDS", help="Time between checkpoints.")
     ] = None,
-    resume: Annotated[str | None, _option("Faults", metavar="DIR", help="Continue from a checkpoint.")] = None,
-    checks: Annotated[bool, _option("Inspection", "--checks", help="Look for mistakes in kernels (slow).")] = False,
-    step: Annotated[str | None, _option("Inspection", metavar="A:B", help="Run these supersteps one by one.")] = None,
-    dashboard: Annotated[bool, _option("Inspection", "--dashboard", help="Show the run in Ray's dashboard.")] = False,
+    resume: Annotated[str | None, option("Faults", metavar="DIR", help="Continue from a checkpoint.")] = None,
+    checks: Annotated[bool, option("Inspection", "--checks", help="Look for mistakes in kernels (slow).")] = False,
+    step: Annotated[str | None, option("Inspection", metavar="A:B", help="Run these supersteps one by one.")] = None,
+    dashboard: Annotated[bool, option("Inspection", "--dashboard", help="Show the run in Ray's dashboard.")] = False,
     plugins: Plugins = None,
 ) -> None:
     """Solve a sparse linear system on simulated IPUs.
@@ -77,20 +69,12 @@ def solve(
     """
     from ipusim.cli.solve_display import live_progress, print_summary
     from ipusim.solvers import PreparedSolver
-    from ipusim.solvers.config import load_config
     from ipusim.solvers.files import check_vector_path, write_vector
 
-    if matrix is not None and poisson is not None:
-        raise InputError("Give --matrix or --poisson, not both.")
     if solution is not None:
         check_vector_path(solution)
     load_plugins(plugins)
-    flags: dict[str, Any] = {"x0": x0} if x0 is not None else {}
-    if matrix is not None or poisson is not None:
-        flags |= {"matrix": matrix, "poisson": poisson}
-    if rhs is not None:
-        flags |= {"b": rhs, "x": None}
-    settings = load_config(config).model_copy(update=flags)
+    settings = problem_config(config, matrix, poisson, rhs, x0)
     options: dict[str, Any] = {
         "tiles": tiles,
         "machine": machine,
@@ -121,17 +105,6 @@ def solve(
             print_summary(result)
         sys.stdout.flush()
     result.raise_if_failed()
-
-
-def load_plugins(paths: list[Path] | None) -> None:
-    for path in paths or ():
-        if not path.is_file():
-            raise InputError(f"{path}: no such plugin file.")
-        try:
-            runpy.run_path(str(path), run_name=path.stem)
-        except Exception as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-            raise InputError(f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None
 
 
 def _superstep_range(text: str | None) -> tuple[int, int] | None:

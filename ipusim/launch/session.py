@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from ipusim.launch.engines import Engine, Where
 from ipusim.launch.result import Result
 from ipusim.launch.values import from_stored, to_stored
 from ipusim.runtime.controller import Content, Message, Progress
+from ipusim.runtime.records import Recorder
 
 
 class Session:
@@ -28,6 +30,7 @@ class Session:
     `runtime` is "inline", "ray", or "auto" for Ray only if the job is large or `groups`, `address` or `dashboard` is
     given. `window` fixes the number of supersteps per task, and those in the range `step` are issued phase by phase.
     `checks` looks for bugs in codelets, slowly. `progress(supersteps, stage)` is called a few times a second.
+    `record` is a directory for the record of each run, which `ipusim report` reads.
     """
 
     def __init__(
@@ -46,7 +49,7 @@ class Session:
         checkpoint: str | Path | None = None,
         checkpoint_every: float | None = None,
         resume: str | Path | None = None,
-        record: str | Path | None = None,
+        record: str | Path | Recorder | None = None,
     ) -> None:
         if program._blocks:
             raise InputError("The program is still being traced. Run it after its `with` block.")
@@ -54,6 +57,7 @@ class Session:
             raise InputError(f"The supersteps to step through are a range from A up to B, not {step[0]}:{step[1]}.")
         self._where = Where(runtime, groups, address, backend, window, checks, dashboard)
         self._stepped, self._progress = step or (0, 0), progress
+        self._recorder = Recorder(record) if isinstance(record, str | PathLike) else record
         self._seconds = dict.fromkeys(("startup", "compile", "run"), 0.0)
         with self._timing("compile"):
             self._executable = compile_graph(program._graph)
@@ -74,6 +78,7 @@ class Session:
 
     def close(self) -> None:
         """Free the tiles. A later run starts them again, with persistent tensors back at their initial values."""
+        self._record_early_end(None)
         engine, connection = self._engine, self._connection
         self._engine, self._connection, self._position, self._loaded = None, None, None, set()
         if engine:
@@ -101,6 +106,8 @@ class Session:
         self._loaded = {v for v in self._initial if v.persistent or v not in self._executable.written}
         self._position, self._finished = Position(), False
         self._records = {channel.record: [] for channel in self._channels if channel.record}
+        if self._recorder:
+            self._recorder.begin(self._executable, self._records)
 
     def step(self, supersteps: int = 1) -> bool:
         """Run this many supersteps of a started run, and pause. Returns whether there are more."""
@@ -115,7 +122,7 @@ class Session:
             outputs = {name: from_stored(v, self._fetch(v)) for name, v in executable.outputs.items()}
             cycles = engine.call("cycles")
         seconds, self._seconds = self._seconds, dict.fromkeys(self._seconds, 0.0)
-        return Result(
+        result = Result(
             outputs=outputs,
             records=self._records,
             supersteps=self.superstep,
@@ -127,6 +134,11 @@ class Session:
             groups=engine.groups,
             host_seconds=seconds,
         )
+        if self._recorder:
+            with self._guard():
+                facts = {"runtime": result.runtime, "groups": result.groups, "host_seconds": seconds}
+                self._recorder.finish(engine.call("ledger"), **facts)
+        return result
 
     def read(self, tensor: View, tile: int | None = None) -> np.ndarray:
         """A tensor's values in a paused or finished run; with `tile`, only that tile's elements."""
@@ -179,6 +191,8 @@ class Session:
                 self._seconds["run"] += progress.seconds
                 for event in progress.events:
                     print(event, file=sys.stderr) if isinstance(event, str) else self._deliver(event)
+                if self._recorder:
+                    self._recorder.watch(lambda: engine.call("ledger"), bool(progress.error or progress.paused))
                 if progress.error:
                     raise progress.error
                 if progress.question:
@@ -194,6 +208,8 @@ class Session:
         channel = self._channels[step.channel]
         values = tuple(from_stored(*each)[()] for each in zip(step.values, message.values, step.shapes, strict=True))
         if channel.record:
+            if self._recorder:
+                self._recorder.note(channel.record, len(self._records[channel.record]), message.cycles)
             self._records[channel.record].append(values)
         return channel.receive(*values) if channel.receive else None
 
@@ -241,9 +257,15 @@ class Session:
         """After a failure the groups may be anywhere in a superstep, so none is kept."""
         try:
             yield
-        except BaseException:
+        except BaseException as error:
+            self._record_early_end(error)
             self.close()
             raise
+
+    def _record_early_end(self, error: BaseException | None) -> None:
+        if self._recorder and (engine := self._engine):
+            # A controller on Ray may be dead or stuck, so its last ledger has to do.
+            self._recorder.abort(error, None if self._connection else lambda: engine.call("ledger"))
 
     @contextmanager
     def _timing(self, phase: str) -> Iterator[None]:

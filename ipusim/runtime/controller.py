@@ -27,10 +27,11 @@ Content = Sequence[Piece] | Source
 
 @dataclass(frozen=True)
 class Message:
-    """Stored values for the host, from the `Emit` or `HostCall` that is step number `step`."""
+    """Stored values for the host, from the `Emit` or `HostCall` that is step number `step`, at this device time."""
 
     step: int
     values: list[Any]
+    cycles: int = 0
 
 
 @dataclass
@@ -159,13 +160,13 @@ class Controller:
         last = min(failed, key=lambda report: report.position.superstep, default=reports[0])
         if failed or any(report.error for report in reports):
             progress.error = last.error if failed else RunError("The run was cancelled.")
-        progress.events += _in_order(reports, last.position.superstep)
         complete = min(len(report.trace) for report in reports)
         for group, report in enumerate(reports):
             self._accountant.learn(group, report.tables)
         entry = self._accountant.enter([report.trace[:complete] for report in reports])
         for group, report in enumerate(reports):
             self._accountant.retire(group, report.retired)
+        progress.events += _in_order(reports, self.position.superstep, last.position.superstep, self._accountant.times)
         self.position = last.position
         return entry
 
@@ -179,7 +180,8 @@ class Controller:
             self.load({step.out.id: [Piece(0, 1, np.array([self._accountant.cycles], np.int64))]})
             self._pass_step()
         else:
-            message = Message(self.position.step, [self.crew.shelf.join(self.read(v.id), v) for v in step.values])
+            values = [self.crew.shelf.join(self.read(v.id), v) for v in step.values]
+            message = Message(self.position.step, values, self.cycles())
             if isinstance(step, HostCall):
                 progress.question = message
             else:
@@ -213,7 +215,7 @@ class Controller:
         self.position = Position(self.position.step + 1, self.position.stack, self.position.superstep)
 
 
-def _in_order(reports: list[Report], last: int) -> list[Message | str]:
+def _in_order(reports: list[Report], first: int, last: int, times: np.ndarray) -> list[Message | str]:
     """A superstep's prints come by tile, and before the messages that follow it. None is from past superstep `last`."""
     events: list[tuple[int, float, Message | str]] = [
         event for r in reports for event in r.printed if event[0] <= last + 1
@@ -222,5 +224,5 @@ def _in_order(reports: list[Report], last: int) -> list[Message | str]:
         superstep, step, _ = parts[0]
         if superstep <= last:
             values = [b"".join(pieces) for pieces in zip(*(part[2] for part in parts), strict=True)]
-            events.append((superstep, np.inf, Message(step, values)))
+            events.append((superstep, np.inf, Message(step, values, int(times[superstep - first]))))
     return [event[2] for event in sorted(events, key=lambda event: event[:2])]

@@ -59,6 +59,8 @@ class Accountant:
         self._entries: dict[tuple[int, ...], Entry] = {}
         # The tables behind each entry, and how many of its executions are not yet in the tiles' totals.
         self._unsettled: dict[Entry, tuple[list[WorkTable], int]] = {}
+        # The device time before the supersteps last entered, and after each of them.
+        self.times = np.zeros(1, np.int64)
 
     @property
     def cycles(self) -> int:
@@ -79,6 +81,7 @@ class Accountant:
 
     def enter(self, traces: list[list[int]]) -> Entry | None:
         """Each trace has one group's table numbers, superstep by superstep. Gives the entry of the last."""
+        self.times = np.array([self.cycles])
         if not traces[0]:
             return None
         kinds, order = distinct_rows(np.array(traces).T)
@@ -86,6 +89,8 @@ class Accountant:
             self._count(tuple(kind), count)
             for kind, count in zip(kinds.tolist(), np.bincount(order).tolist(), strict=True)
         ]
+        costs = np.array([entry.compute + entry.exchange + entry.sync for entry in entries])
+        self.times = np.cumsum(np.concatenate([self.times, costs[order]]))
         self._ledger.timeline += [entries[kind] for kind in order[: MAX_TIMELINE - len(self._ledger.timeline)]]
         if len(self._entries) > MAX_ENTRIES + len(self.executable.steps):
             self._merge()

@@ -1,0 +1,85 @@
+"""A record's directory, in which all files change together or not at all.
+
+New files are written to a draft directory. Renaming that to `.incoming` commits them: from then on readers prefer what
+is there, and the files are moved into place by this writer or, if it is killed, by the next.
+"""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ipusim.errors import InputError
+
+KIND = "ipusim run record"
+SUMMARY = "summary.json"
+TABLES = ("supersteps", "timeline", "steps", "tiles", "memory", "links", "residuals", "work", "exchanges")
+_FILES = (*(f"{name}.parquet" for name in TABLES), SUMMARY)
+_INCOMING = ".incoming"
+
+
+def claim(directory: str | Path) -> Path:
+    """Make the directory, and refuse it if a record would overwrite anything but another record."""
+    path = Path(directory).expanduser().absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make this directory: {error.strerror}.") from None
+    if not os.access(path, os.W_OK | os.X_OK):
+        raise InputError(f"{path}: no permission to write there. Choose another place.")
+    taken = [name for name in _FILES if os.path.lexists(path / name)]
+    if taken and not _summary(path):
+        raise InputError(
+            f"{path / taken[-1]} is not part of a run record, and would be overwritten by one. "
+            "Move it, or choose another directory."
+        )
+    return path
+
+
+def current(directory: Path, name: str) -> Path:
+    incoming = directory / _INCOMING / name
+    return incoming if os.path.exists(incoming) else directory / name
+
+
+@contextmanager
+def replacing(directory: Path) -> Iterator[Path]:
+    """Gives an empty directory to write a record's files in."""
+    _settle(directory)
+    draft = directory / f".draft-{uuid.uuid4().hex}"
+    draft.mkdir()
+    try:
+        yield draft
+        draft.rename(directory / _INCOMING)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _settle(directory)
+
+
+def keep_if_completed(directory: Path) -> None:
+    if _summary(directory).get("status") == "completed":
+        with replacing(claim(directory / "previous")) as draft:
+            for name in _FILES:
+                if current(directory, name).exists():
+                    shutil.copyfile(current(directory, name), draft / name)
+
+
+def _settle(directory: Path) -> None:
+    incoming = directory / _INCOMING
+    if incoming.is_dir():
+        for name in _FILES:
+            if (incoming / name).exists():
+                (incoming / name).replace(directory / name)
+        incoming.rmdir()
+
+
+def _summary(directory: Path) -> dict[str, Any]:
+    """Empty unless the directory holds a record."""
+    try:
+        summary = json.loads(current(directory, SUMMARY).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return summary if isinstance(summary, dict) and summary.get("kind") == KIND else {}
