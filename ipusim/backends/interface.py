@@ -40,13 +40,13 @@ class Launch:
 
 @dataclass
 class Prepared:
-    """A launch that is ready to run. `work()` has a row for each of its tiles.
+    """A compiled launch. `actions()` run it until a constant operand is loaded anew, and may find an index out of range.
 
-    With `tally`, the work varies: it is that of the latest call, and equal tallies mean equal work. Otherwise it holds
-    until a constant operand is loaded anew, and must be asked for before the action runs, because that checks bounds.
+    `work()` has a row for each tile, and holds as long. With `tally`, the work varies instead: it is that of the latest
+    call, and equal tallies mean equal work.
     """
 
-    action: Action
+    actions: Callable[[], list[Action]]
     work: Callable[[], np.ndarray]
     tally: np.ndarray | None = None
 

@@ -16,10 +16,11 @@ _CONTROL = (code.If, code.For, code.Loop, code.Scope, code.Exit, code.Workers, c
 
 @dataclass(frozen=True)
 class Rehearsed:
-    """`reads` are the arguments whose contents the rehearsal depends on."""
+    """`steering` are the registers that decide the path and the checked indices, and `reads` the arguments they load."""
 
     rehearsal: Block
     performance: Block
+    steering: set[Reg]
     reads: frozenset[int]
 
 
@@ -45,7 +46,7 @@ def rehearse(body: Block, counted: Counted, constant: set[Buffer]) -> Rehearsed 
         return [rebuilt(statement, performance) for statement in block if not proved(statement)]
 
     reads = frozenset(s.buffer.id for s in statements if isinstance(s, Load) and s.out in needed)
-    return Rehearsed(rehearsal(counted.body), performance(body), reads)
+    return Rehearsed(rehearsal(counted.body), performance(body), needed, reads)
 
 
 def _changing(statements: list[code.Statement], constant: set[Buffer]) -> set[Reg]:

@@ -123,7 +123,7 @@ class TileGroup:
                     if len(trace) == supersteps:
                         break
                     if ready.fixed is None:
-                        trace.append(ready.run(ready.whole))
+                        trace.append(ready.run())
                     else:
                         ready.whole()
                         trace.append(ready.fixed)
@@ -163,7 +163,7 @@ class TileGroup:
         report, ready = Report(position), self._ready[position.step]
         try:
             if phase == "compute":
-                self._stepped = ready.run(ready.compute)
+                self._stepped = ready.run(compute_only=True)
             elif phase == "exchange":
                 ready.exchange()
             else:

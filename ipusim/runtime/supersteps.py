@@ -41,15 +41,14 @@ class ReadySuperstep:
     ) -> None:
         self._number, self._tiles, self._tables = number, sram.tiles, tables
         self._kernels: list[tuple[np.ndarray | None, Prepared]] = []
-        actions: list[Action] = []
+        self._backend, self._exchange = backend, exchange
+        self._phases: list[Callable[[], list[Action]]] = []
         for phase in step.phases:
             if isinstance(phase, Declare) and phase.out in sram.executable.slots:
-                actions += backend.declare(phase.out, sram.data(phase.out))
+                self._phases.append(backend.declare(phase.out, sram.data(phase.out)).copy)
             elif isinstance(phase, Compute) and len((launch := sram.launch(phase)).tiles):
                 self._kernels.append((None if phase.tiles is None else launch.tiles, backend.launch(launch)))
-                actions.append(self._kernels[-1][1].action)
-        self.compute, self.exchange = _chain(backend, actions, None), _chain(backend, [], exchange)
-        self.whole = _chain(backend, actions, exchange)
+                self._phases.append(self._kernels[-1][1].actions)
         self._tallies = [kernel.tally for _, kernel in self._kernels if kernel.tally is not None]
         self._known: dict[bytes, int] = {}
         # The number of this superstep's table, once it is known never to change.
@@ -58,11 +57,16 @@ class ReadySuperstep:
     def forget(self) -> None:
         self.fixed, self._known = None, {}
 
-    def run(self, phases: Callable[[], None]) -> int:
-        """Run phases that include the compute phase, and give the number of the table of its work."""
+    def exchange(self) -> None:
+        _chain(self._backend, [], self._exchange)()
+
+    def run(self, compute_only: bool = False) -> int:
+        """Gives the number of the table of its work. Once that is `fixed`, calling `whole` is enough."""
         if not self._known:
+            self._actions = [action for actions in self._phases for action in actions()]
+            self.whole = _chain(self._backend, self._actions, self._exchange)
             self._fixed_work = self._work(varying=False, base=0)
-        phases()
+        (self._backend.chain(self._actions) if compute_only else self.whole)()
         key = b"".join([tally.tobytes() for tally in self._tallies])
         if key not in self._known:
             if len(self._known) >= _MAX_REMEMBERED:

@@ -5,7 +5,7 @@ from ipusim.backends.llvm.operations import LIBRARY_PREFIX
 from ipusim.backends.llvm.text import Function
 
 ITEM_SIZES = (1, 2, 4, 8)
-ACTIONS = ("chain", "wait", "post", *(f"copy{size}" for size in ITEM_SIZES))
+ACTIONS = ("chain", "wait", "post", "differ", *(f"copy{size}" for size in ITEM_SIZES))
 
 _SPINS = 1 << 9
 _YIELDS = 1 << 13
@@ -13,7 +13,7 @@ _NAP_MICROSECONDS = 50
 
 
 def write_actions() -> str:
-    functions = zip(ACTIONS, (_chain(), _wait(), _post(), *map(_copy, ITEM_SIZES)), strict=True)
+    functions = zip(ACTIONS, (_chain(), _wait(), _post(), _differ(), *map(_copy, ITEM_SIZES)), strict=True)
     parts: dict[str, None] = {}
     for name, function in functions:
         function.do("ret i32 0")
@@ -68,6 +68,18 @@ def _post() -> Function:
     """The frame is the counter, which only this side writes."""
     out = Function()
     out.do(f"store atomic i64 {out.let('add i64 ' + out.word('%frame', 0) + ', 1')}, ptr %frame release, align 8")
+    return out
+
+
+def _differ() -> Function:
+    """The frame is (data, pairs). A row of pairs is two byte offsets and a length, which is replaced by their memcmp."""
+    out = Function()
+    data, pairs = (out.word("%frame", word, "ptr") for word in range(2))
+    with out.loop("%first", "%last") as number:
+        row = out.at(pairs, "[3 x i64]", number)
+        sides = [f"ptr {out.at(data, 'i8', out.word(row, side))}" for side in range(2)]
+        order = out.call("i32", LIBRARY_PREFIX + "memcmp", *sides, f"i64 {out.word(row, 2)}")
+        out.do(f"store i64 {out.let(f'sext i32 {order} to i64')}, ptr {out.at(row, 'i64', 2)}")
     return out
 
 

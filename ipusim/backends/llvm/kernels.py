@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ipusim.backends.llvm import prefetch
 from ipusim.backends.llvm.matrix_unit import multiply
 from ipusim.backends.llvm.operations import cast, operation
 from ipusim.backends.llvm.serial import serialize
@@ -35,46 +36,59 @@ class Module:
     reports: list[code.Check | code.Print]
 
 
-def write_module(buffers: tuple[Buffer, ...], body: Block, workers: int) -> Module:
-    tile = _TileFunction(buffers)
-    tile.block(serialize(body, workers))
-    tile.do("ret i32 0")
-    parameters = "".join(f", ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in buffers)
-    header = (
-        f"internal i32 @tile(ptr noalias %status, ptr %cancel, i32 %tile, ptr noalias %tally{parameters}) alwaysinline"
-    )
-    counters = sum(len(statement.args) for statement in body if isinstance(statement, code.Tally))
-    text = tile.text(header)
-    tile.entry, tile.lines = [], []
-    return Module("\n".join([text, _entry(tile, buffers, counters), *tile.declarations]), tile.reports)
+def write_module(buffers: tuple[Buffer, ...], body: Block, workers: int, burst: int = 0) -> Module:
+    """With `burst`, each pass of a loop over sparse rows prefetches that many cache lines for the next tile."""
+    out, statements = _TileFunction(buffers, burst), list(code.walk(body))
+    out.block(serialize(body, workers))
+    out.do("ret i32 0")
+    parameters = ["ptr noalias %status, ptr %cancel, ptr noalias %ahead, i32 %tile, ptr noalias %tally"]
+    parameters += [f"ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in buffers]
+    tile = out.text(f"internal i32 @tile({', '.join(parameters)}) alwaysinline")
+    out.entry, out.lines = [], []
+    used = {s.buffer for s in statements if isinstance(s, code.Load | code.Store) and s.buffer.kind == "tile"}
+    counters = sum(len(statement.args) for statement in statements if isinstance(statement, code.Tally))
+    entry = _entry(out, buffers, counters, [buffer for buffer in buffers if buffer in used and out.prefetches])
+    return Module("\n".join([tile, entry, *out.declarations]), out.reports)
 
 
-def _entry(out: Function, buffers: tuple[Buffer, ...], counters: int) -> str:
+def _entry(out: "_TileFunction", buffers: tuple[Buffer, ...], counters: int, prefetched: list[Buffer]) -> str:
     status, tiles, tally = (out.word("%frame", word, "ptr") for word in (STATUS, TILES, TALLY))
     cancel = out.word(status, CANCEL_FLAG, "ptr")
-    data, parts = ([out.word("%frame", ARGUMENTS + 2 * b.id + which, "ptr") for b in buffers] for which in (0, 1))
+    ahead = prefetch.make_state(out, out.burst) if prefetched else "null"
+
+    def part_of(buffer: Buffer, row: str) -> tuple[str, str]:
+        data = out.word("%frame", ARGUMENTS + 2 * buffer.id, "ptr")
+        if buffer.kind != "tile":
+            return data, str(buffer.size)
+        part = out.at(out.word("%frame", ARGUMENTS + 2 * buffer.extent + 1, "ptr"), "[2 x i64]", row)
+        # The mask changes nothing, but tells LLVM that indices near a size cannot overflow.
+        size = out.let(f"and i64 {out.word(part, 1)}, {(1 << 30) - 1}")
+        return out.at(data, f"[{buffer.dtype.itemsize} x i8]", out.word(part, 0)), size
+
     with out.loop("%first", "%last", hint=_SCALAR) as row:
-        number = out.let(f"trunc i64 {out.word(tiles, row)} to i32")
-        args = [f"ptr {status}", f"ptr {cancel}", f"i32 {number}", f"ptr {out.at(tally, f'[{counters} x i64]', row)}"]
+        if prefetched:
+            following = out.let(f"urem i64 {out.let(f'add i64 {row}, 1')}, %last")
+            parts = [(*part_of(buffer, following), buffer.dtype.itemsize) for buffer in prefetched]
+            ranges = [(address, out.let(f"mul i64 {size}, {itemsize}")) for address, size, itemsize in parts]
+            prefetch.list_lines(out, ahead, ranges, out.burst)
+        args = [f"ptr {status}, ptr {cancel}, ptr {ahead}", f"i32 {cast(out, out.word(tiles, row), INT64, INT32)}"]
+        args.append(f"ptr {out.at(tally, f'[{counters} x i64]', row)}")
         for buffer in buffers:
-            start, size = "0", str(buffer.size)
-            if buffer.kind == "tile":
-                part = out.at(parts[buffer.extent], "[2 x i64]", row)
-                start, size = out.word(part, 0), out.let(f"trunc i64 {out.word(part, 1)} to i32")
-                size = out.let(f"and i32 {size}, {(1 << 30) - 1}")
-            args += [f"ptr {out.at(data[buffer.id], f'[{buffer.dtype.itemsize} x i8]', start)}", f"i32 {size}"]
+            address, size = part_of(buffer, row)
+            args += [f"ptr {address}", f"i32 {cast(out, size, INT64, INT32)}"]
         outcome = out.let(f"call i32 @tile({', '.join(args)})")
         with out.leave_unless(out.let(f"icmp eq i32 {outcome}, 0")):
             out.do(f"ret i32 {outcome}")
     out.do("ret i32 0")
-    return out.text("i32 @entry(ptr %frame, i64 %first, i64 %last) nounwind")
+    return out.text("i32 @entry(ptr noalias %frame, i64 %first, i64 %last) nounwind")
 
 
 class _TileFunction(Function):
     """A value is a list of LLVM values: two for a twofloat32, and otherwise one."""
 
-    def __init__(self, buffers: tuple[Buffer, ...]) -> None:
+    def __init__(self, buffers: tuple[Buffer, ...], burst: int) -> None:
         super().__init__()
+        self.burst, self.prefetches = burst, False
         self.reports: list[code.Check | code.Print] = []
         self.values: dict[Reg, list[str]] = {}
         self.variables: dict[Reg, list[str]] = {}
@@ -194,6 +208,9 @@ class _TileFunction(Function):
         start, stop = (cast(self, self.one(bound), bound.dtype, INT64) for bound in (loop.start, loop.stop))
         with self.loop(start, stop, loop.step, _hint(loop)) as index:
             self.values[loop.out], self.wide[loop.out] = [cast(self, index, INT64, loop.out.dtype)], index
+            if self.burst and any(map(_is_sparse_row, loop.body)):
+                self.prefetches = True
+                prefetch.fetch_some(self, "%ahead", self.burst)
             self.block(loop.body)
 
     def write_Loop(self, loop: code.Loop) -> None:
@@ -231,6 +248,12 @@ class _TileFunction(Function):
                 f"i8 {self.let(f'zext i1 {value} to i8')}" if atom.dtype is BOOL else f"{type_of(atom.dtype)} {value}"
             )
             self.do(f"store {typed}, ptr {address}")
+
+
+def _is_sparse_row(statement: code.Statement) -> bool:
+    if not isinstance(statement, code.For) or isinstance(statement.start, Const):
+        return False
+    return not any(isinstance(inner, code.For | code.Loop) for inner in code.walk(statement.body))
 
 
 def _hint(loop: code.For) -> str:

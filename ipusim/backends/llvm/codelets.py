@@ -1,0 +1,80 @@
+"""A codelet in the native backend: counted on every call, or rehearsed once and then run bare."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ipusim.backends.interface import Backend, Launch, Operand, Prepared
+from ipusim.backends.llvm import lockstep
+from ipusim.backends.llvm.binding import NativeCall, NativeKernel, call_action, chain
+from ipusim.compiler.counting import add_counters
+from ipusim.compiler.rehearsal import rehearse
+from ipusim.ir.program import Variable
+
+# With fewer tiles, the data stays in cache, and lockstep would not repay compiling it.
+_MANY_TILES = 64
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What a rehearsal found: each tile's tally, the tiles that can run in lockstep, and the others."""
+
+    tally: np.ndarray
+    teams: np.ndarray
+    alone: np.ndarray
+
+
+class NativeCodelet:
+    """Serves all launches of one kernel that have the same arguments constant."""
+
+    def __init__(self, backend: Backend, launch: Launch) -> None:
+        kernel = launch.kernel
+        self._counted = add_counters(kernel.body)
+        self._split = rehearse(
+            kernel.body, self._counted, {b for b in kernel.buffers if launch.operands[b.id].constant}
+        )
+        many = len(launch.tiles) >= _MANY_TILES
+        bare = self._split.performance if self._split else self._counted.body
+        self._main = NativeKernel(backend, kernel, bare, burst=int(many and bool(self._split)))
+        self._findings: dict[tuple[Any, ...], _Findings] = {}
+        if self._split:
+            self._rehearsal = NativeKernel(backend, kernel, self._split.rehearsal, hot=False)
+            self._wide = lockstep.widen(kernel, self._split) if many else None
+            self._team = self._wide and NativeKernel(backend, self._wide, self._wide.body, burst=lockstep.WIDTH - 1)
+
+    def prepare(self, launch: Launch) -> Prepared:
+        work = self._counted.work
+        if self._split:
+            return Prepared(lambda: self._calls(launch), lambda: self._rehearse(launch).tally @ work)
+        tally = np.zeros((len(launch.tiles), len(work)), np.int64)
+        return Prepared([self._main.call(launch, tally)].copy, lambda: tally @ work, tally)
+
+    def forget(self, variable: Variable) -> None:
+        self._findings = {key: findings for key, findings in self._findings.items() if variable not in key}
+
+    def _calls(self, launch: Launch) -> list[NativeCall]:
+        findings = self._rehearse(launch)
+        if not (self._wide and self._team and len(findings.teams)):
+            return [self._main.call(launch)]
+        operands = tuple(replace(operand, parts=operand.parts[findings.alone]) for operand in launch.operands)
+        rest = Launch(launch.kernel, operands, launch.tiles[findings.alone])
+        return [self._team.call(lockstep.launch_of(launch, self._wide, findings.teams)), self._main.call(rest)]
+
+    def _rehearse(self, launch: Launch) -> _Findings:
+        assert self._split
+        variables, rows = [operand.variable for operand in launch.operands], np.arange(len(launch.tiles))
+        sizes = (variable.layout.extent_key for variable in variables)
+        key = launch.tiles.tobytes(), *sizes, *(variables[number] for number in sorted(self._split.reads))
+        if key not in self._findings:
+            tally = np.zeros((len(rows), len(self._counted.work)), np.int64)
+            teams = lockstep.form_teams(launch, self._split.reads, _differ) if self._wide else rows[:0]
+            chain([self._rehearsal.call(launch, tally)])()
+            self._findings[key] = _Findings(tally, teams, np.setdiff1d(rows, teams))
+        return self._findings[key]
+
+
+def _differ(operand: Operand, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    pairs = np.column_stack([operand.parts[others, 0], operand.parts[rows]]) * operand.data.itemsize
+    chain([call_action("differ", (operand.data, pairs), 0, len(pairs))])()
+    return pairs[:, 2] != 0  # type: ignore[no-any-return]
