@@ -1,5 +1,6 @@
 """Functions of whole tensors: products, norms, joining, and halo copies."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
 from ipusim.dsl.view import declare, element_copy, owners_of
 from ipusim.ir.layout import Blocks, Layout, expand_ranges, offsets_of
 from ipusim.ir.program import Copy, Exchange
-from ipusim.ir.types import promote
+from ipusim.ir.types import as_dtype, promote
 
 
 def dot(a: Any, b: Any) -> Tensor:
@@ -27,6 +28,15 @@ def dot(a: Any, b: Any) -> Tensor:
         )
     product: Tensor = a * b
     return product.sum(-1)
+
+
+def _matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
+    """`a @ b`. The product of matrices is an op, so this is the one place where the DSL looks up to the libraries."""
+    if np.ndim(b) == 1 and out is None:
+        return dot(a, b)
+    from ipusim.ops import matmul
+
+    return matmul(a, b, out=out[0] if out else None)
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
@@ -145,3 +155,6 @@ def _roll(x: Tensor, shift: Any, axis: Axis = None) -> Tensor:
 
 NUMPY_FUNCTIONS |= {np.dot: dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}
 NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack}
+NUMPY_FUNCTIONS[np.matmul] = _matmul
+NUMPY_FUNCTIONS[np.result_type] = lambda *tensors: functools.reduce(promote, (as_dtype(x.dtype) for x in tensors))
+NUMPY_FUNCTIONS[np.may_share_memory] = lambda a, b: getattr(a, "_storage", None) is getattr(b, "_storage", None)

@@ -27,7 +27,7 @@ class Operators:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc.__name__ == "matmul":
-            return self.__array_function__(np.dot, (), inputs, options)
+            return self.__array_function__(np.matmul, (), inputs, options)
         out = options.pop("out", None)
         if method != "__call__" or ufunc.__name__ not in OPERATORS or options:
             call = (

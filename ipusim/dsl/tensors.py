@@ -61,6 +61,13 @@ class Tensor(View, Operators):
         """Whether every tile holds all of it."""
         return self._is_replicated
 
+    def window(self) -> tuple["Tensor", int, tuple[int, ...]]:
+        """The flat tensor that this is a view of, and the view's offset and strides in it, counted in elements."""
+        base = Tensor(self._variable, (self._storage.layout.size,))
+        base._block = self._block
+        whole = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim))
+        return base, self._offset, whole if self._strides is None else self._strides
+
     def owners(self) -> np.ndarray:
         """The tile that holds each element."""
         if self._is_replicated:
@@ -169,7 +176,7 @@ class Tensor(View, Operators):
         raise refuse(f'{_NOT_YET}, so it cannot go in an f-string. Write ipusim.print("x = {{}}", x).')
 
     def __matmul__(self, other: Any) -> Any:
-        return NUMPY_FUNCTIONS[np.dot](self, other)
+        return NUMPY_FUNCTIONS[np.matmul](self, other)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in NUMPY_FUNCTIONS:

@@ -1,0 +1,243 @@
+"""Moves boxes (rectangular parts) of tensors and views between tiles.
+
+Exchanges are planned in runs rather than elements. A transposed view travels in the order in which it is stored, and is
+rearranged on the tile, because each fragment of an exchange costs cycles and bytes of code.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ipusim.dsl import (
+    DType,
+    In,
+    Mapping,
+    Out,
+    Tensor,
+    codelet,
+    copy_blocks,
+    current_program,
+    empty,
+    linear,
+    replicated,
+    worker_range,
+    zeros,
+)
+
+Shape = tuple[int, ...]
+_LONG_RUN = 32
+_ZEROS = 256
+_SMALLEST_BOX, _LARGEST_BOX = 256, 4096
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def corners(shape: Sequence[int], box: Sequence[int]) -> np.ndarray:
+    """The first index of each box in a grid that covers `shape`, in row-major order."""
+    counts = [ceil_div(length, side) for length, side in zip(shape, box, strict=True)]
+    return np.indices(counts).reshape(len(box), -1).T * box
+
+
+def empty_boxes(count: int, box: Sequence[int], dtype: DType, name: str) -> Tensor:
+    """Box i is on tile i, or if there are more boxes than tiles, each tile has a run of them."""
+    return empty((count, *box), dtype, linear(grain=math.prod(box)), name)
+
+
+def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str) -> Tensor:
+    """The boxes of `source` at these origins, placed as by `empty_boxes`. What lies outside `source` reads as zero."""
+    base, offset, strides = source.window()
+    origins, order = np.asarray(origins), _travel_order(box, strides)
+    if order != sorted(order):
+        stored = fetch(source.transpose(order), origins[:, order], [box[axis] for axis in order], name)
+        return restride(stored, box, np.array(row_major(stored.shape[1:]))[np.argsort(order)].tolist())
+    boxes = empty_boxes(len(origins), box, source.dtype, name)
+    low, high = np.clip(-origins, 0, box), np.clip(source.shape - origins, 0, box)
+    starts, pitch = np.arange(len(origins)) * math.prod(box), row_major(box)
+    _clear_margins(boxes, starts, low, high)
+    runs = _runs(high - low, (offset + (origins + low) @ strides, strides), (starts + low @ pitch, pitch))
+    copy_blocks(base, boxes, *runs, halo=False)
+    return boxes
+
+
+def store(boxes: Tensor, target: Tensor, origins: ArrayLike) -> None:
+    """Write boxes to `target` at these origins, leaving out what reaches past its end."""
+    base, offset, strides = target.window()
+    origins, box = np.asarray(origins), boxes.shape[1:]
+    order = _travel_order(box, strides)
+    if order != sorted(order):
+        stored = restride(boxes, [box[axis] for axis in order], [row_major(box)[axis] for axis in order])
+        store(stored, target.transpose(order), origins[:, order])
+        return
+    source, first, (step, *pitch) = boxes.window()
+    extents = np.clip(target.shape - origins, 0, box)
+    runs = _runs(extents, (first + np.arange(len(origins)) * step, pitch), (offset + origins @ strides, strides))
+    copy_blocks(source, base, *runs, halo=False)
+
+
+def assign(target: Tensor, source: Tensor) -> None:
+    """`target[...] = source` for equal shapes, planned in runs."""
+    if not target.size:
+        return
+    if source.dtype is not target.dtype:
+        source = compact(source).astype(target.dtype)
+    if not target.ndim or (is_compact(target) and is_compact(source)):
+        target[...] = source
+        return
+    if np.may_share_memory(source, target):
+        source = copied(source)
+    order = _stored_order(target.window()[2])
+    target, source = target.transpose(order), source.transpose(order)
+    (written, offset, pitch), (read, first, strides) = target.window(), source.window()
+    if _travel_order(source.shape, strides) == sorted(order):
+        runs = _runs(np.array([source.shape]), (np.array([first]), strides), (np.array([offset]), pitch))
+        copy_blocks(read, written, *runs, halo=False)
+        return
+    box = _transposing_box(source.shape, strides)
+    origins = corners(source.shape, box)
+    store(fetch(source, origins, box, source.name), target, origins)
+
+
+def copied(x: Tensor, mapping: Mapping | None = None) -> Tensor:
+    """A new tensor with the values of a view."""
+    made = empty(x.shape, x.dtype, mapping, x.name)
+    assign(made, x)
+    return made
+
+
+def is_compact(x: Tensor) -> bool:
+    base, offset, strides = x.window()
+    return base.size == x.size and _run_length(x.shape, strides) == x.size and not offset
+
+
+def compact(x: Tensor) -> Tensor:
+    return x if is_compact(x) or not x.size else copied(x)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    """`x` in another type. A transposed view stays one, so nothing moves."""
+    if x.dtype is dtype:
+        return x
+    order = _stored_order(x.window()[2])
+    return compact(x.transpose(order)).astype(dtype).transpose(np.argsort(order).tolist())
+
+
+def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """`x.reshape(shape)`, planned in runs if it needs a copy."""
+    try:
+        np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), x.shape, x.window()[2]).reshape(shape, copy=False)
+    except ValueError:
+        x = copied(x)
+    return x.reshape(tuple(shape))
+
+
+def restride(boxes: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """New boxes, whose element (i, j, ...) is element `i * strides[0] + j * strides[1] + ...` of the old ones."""
+    out = empty_boxes(len(boxes), shape, boxes.dtype, boxes.name)
+    loops: list[tuple[int, int, int]] = []
+    for length, written, read in zip(shape, row_major(shape), strides, strict=True):
+        if loops and loops[-1][2] == length * read:
+            loops[-1] = (loops[-1][0] * length, written, read)
+        elif length > 1:
+            loops.append((length, written, read))
+    # The workers share the longest loop, but the innermost stays whole where it can, so that it is vectorised.
+    shared = max(loops[:-1] or loops or [(1, 0, 0)])
+    rearrange(out.reshape(len(out), -1), boxes.reshape(len(boxes), -1), shared, tuple(x for x in loops if x != shared))
+    return out
+
+
+@codelet(kind="workers")
+def rearrange(out: Out, x: In, shared: Shape, loops: tuple[Shape, ...]) -> None:
+    for box in range(len(out)):
+        for i in worker_range(shared[0]):
+            _nested_copy(out[box], x[box], i * shared[1], i * shared[2], loops)
+
+
+def _nested_copy(out: Any, x: Any, written: Any, read: Any, loops: tuple[Shape, ...]) -> None:
+    if not loops:
+        out[written] = x[read]
+    else:
+        length, out_stride, stride = loops[0]
+        for i in range(length):
+            _nested_copy(out, x, written + _times(i, out_stride), read + _times(i, stride), loops[1:])
+
+
+def _times(index: Any, stride: int) -> Any:
+    return index if stride == 1 else index * stride
+
+
+def _stored_order(strides: Sequence[int]) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]) or -math.inf)
+
+
+def _run_length(box: Sequence[int], strides: Sequence[int]) -> int:
+    run = 1
+    for length, stride in zip(box[::-1], strides[::-1], strict=True):
+        if length > 1 and stride != run:
+            break
+        run *= length
+    return run
+
+
+def _travel_order(box: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The order of axes in which a box is best sent: its own, unless the stored order has longer runs."""
+    order, run = _stored_order(strides), _run_length(box, strides)
+    longer = _run_length([box[axis] for axis in order], [strides[axis] for axis in order]) > run
+    return order if longer and run < _LONG_RUN else sorted(order)
+
+
+def _transposing_box(shape: Shape, strides: Shape) -> list[int]:
+    """About a tile's share, grown in turn along the innermost axes of the source and of the target."""
+    share = min(max(math.prod(shape) // current_program().tiles, _SMALLEST_BOX), _LARGEST_BOX, math.prod(shape))
+    box, orders = [1] * len(shape), [_stored_order(strides), list(range(len(shape)))]
+    while math.prod(box) < share:
+        axis = next(axis for axis in reversed(orders[0]) if box[axis] < shape[axis])
+        box[axis] = min(2 * box[axis], shape[axis])
+        orders.reverse()
+    return [ceil_div(length, ceil_div(length, side)) for length, side in zip(shape, box, strict=True)]
+
+
+def _runs(extents: np.ndarray, *sides: tuple[np.ndarray, Sequence[int]]) -> tuple[np.ndarray, ...]:
+    """Cut boxes into runs. A side is the boxes' first elements, and strides. Gives starts per side, and lengths."""
+    kept = np.flatnonzero(extents.all(axis=1))
+    extents, starts = extents[kept], [first[kept] for first, _ in sides]
+    axes = [axis for axis in range(extents.shape[1]) if np.any(extents[:, axis] > 1)]
+    lengths, box = np.ones(len(kept), np.int64), np.arange(len(kept))
+    while axes and all(np.all(lengths == strides[axes[-1]]) for _, strides in sides):
+        lengths = lengths * extents[:, axes.pop()]
+    for axis in axes:
+        parent, index = _expand(extents[box, axis])
+        starts = [first[parent] + index * strides[axis] for first, (_, strides) in zip(starts, sides, strict=True)]
+        box = box[parent]
+    return *starts, lengths[box]
+
+
+def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All pairs (i, j) with j below `counts[i]`."""
+    parent = np.repeat(np.arange(len(counts)), counts)
+    return parent, np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
+
+
+def _clear_margins(boxes: Tensor, starts: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Zero all of each box but the indices from `low` up to `high`: a slab on either side, for each axis."""
+    box, pitch = boxes.shape[1:], row_major(boxes.shape[1:])
+    first, last, slabs = np.zeros_like(low), np.tile(box, (len(low), 1)), []
+    for axis, side in enumerate(box):
+        for begin, end in ((0, low[:, axis]), (high[:, axis], side)):
+            first[:, axis], last[:, axis] = begin, end
+            slabs.append(_runs(last - first, (starts + first @ pitch, pitch)))
+        first[:, axis], last[:, axis] = low[:, axis], high[:, axis]
+    written, lengths = map(np.concatenate, zip(*slabs, strict=True))
+    if len(lengths):
+        run, piece = _expand(ceil_div(lengths, _ZEROS))
+        source = zeros(_ZEROS, boxes.dtype, replicated(), "padding")
+        done = piece * _ZEROS
+        copy_blocks(source, boxes, 0, written[run] + done, np.minimum(lengths[run] - done, _ZEROS), halo=False)

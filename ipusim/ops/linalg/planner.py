@@ -1,0 +1,132 @@
+"""Chooses how a matrix product is split over the tiles."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl import DType, current_program, refuse
+from ipusim.machine import Machine
+from ipusim.ops.linalg.boxes import ceil_div
+
+MATRIX_UNIT_TYPES = (DType.FLOAT16, DType.FLOAT32)
+_MOST_PASSES = 64
+# Code, stack and small tensors, which the planner cannot see.
+_HEADROOM = 0.05
+_ISSUES_PER_TERM = 4
+_ISSUES_PER_TWOFLOAT_TERM = 45
+
+
+@dataclass(frozen=True)
+class MatmulPlan:
+    """`grid` is the number of parts of (groups, m, n, k). Each tile has one part of each.
+
+    A tile takes its part of k in `passes`, one after another, which saves memory. `cycles` and `tile_bytes` are the
+    planner's estimates of the time and of the temporary memory on a tile.
+    """
+
+    grid: tuple[int, int, int, int]
+    passes: int = 1
+    cycles: int = 0
+    tile_bytes: int = 0
+
+
+def partials_type(dtype: DType) -> DType:
+    """The type in which sums of products are kept."""
+    return {DType.FLOAT16: DType.FLOAT32, DType.BOOL: DType.INT32}.get(dtype, dtype)
+
+
+def plan_matmul(
+    m: int,
+    k: int,
+    n: int,
+    dtype: DType = DType.FLOAT32,
+    *,
+    groups: int = 1,
+    partials: DType | None = None,
+    memory: float = 0.6,
+) -> MatmulPlan:
+    """The fastest plan for `groups` products of m x k by k x n, on the tiles of the program that is being traced.
+
+    Its temporaries take at most the share `memory` of a tile, and leave room for evenly spread operands and result. If
+    no plan is that small, this is the smallest.
+    """
+    if min(groups, m, k, n) < 1:
+        raise refuse(f"a plan needs sizes of at least 1, not groups={groups}, m={m}, k={k}, n={n}.")
+    if not 0 < memory <= 1:
+        raise refuse(f"memory is a share of a tile, above 0 and at most 1, not {memory!r}.")
+    program, dtype = current_program(), DType(str(dtype))
+    partials = DType(str(partials or partials_type(dtype)))
+    return _search(program.machine, program.tiles, (groups, m, n, k), dtype, partials, memory)
+
+
+@functools.lru_cache(maxsize=1024)
+def _search(
+    machine: Machine, tiles: int, sizes: tuple[int, ...], dtype: DType, partials: DType, memory: float
+) -> MatmulPlan:
+    groups, m, n, k = sizes
+    resident = groups * (m * k + k * n + m * n) * dtype.itemsize / tiles
+    budget = min(memory * machine.tile_bytes, (1 - _HEADROOM) * machine.tile_bytes - resident)
+    grid = _grids(sizes, tiles)
+    g, rows, columns, depth = (ceil_div(size, parts) for size, parts in zip(sizes, grid, strict=True))
+    sums = g * rows * columns * partials.itemsize
+    per_layer = g * (rows + columns) * dtype.itemsize
+    layers = np.clip((budget - sums) // per_layer, ceil_div(depth, _MOST_PASSES), depth).astype(np.int64)
+    passes = ceil_div(depth, layers)
+    layers = ceil_div(depth, passes)
+    needed = np.maximum(sums + layers * per_layer, np.where(grid[3] > 1, 2 * sums, 0))
+    cycles = _cycles(machine, tiles, grid, (g, rows, columns, layers), passes, dtype, partials)
+    best = np.lexsort((cycles, np.maximum(needed, budget)))[0]
+    return MatmulPlan(tuple(grid[:, best].tolist()), int(passes[best]), int(cycles[best]), int(needed[best]))
+
+
+def _grids(sizes: tuple[int, ...], tiles: int) -> np.ndarray:
+    """The grids that fit on the tiles and leave no part empty, one in each column. Large counts are sampled."""
+    grids = np.ones((0, 1), np.int64)
+    for size in sizes:
+        most = min(size, tiles)
+        sampled = np.geomspace(1, most, 4096 // max(tiles.bit_length(), 10) if tiles < 1 << 12 else 48).round()
+        options = np.unique(ceil_div(size, ceil_div(size, sampled.astype(np.int64))))
+        old, new = np.nonzero(np.outer(grids.prod(axis=0), options) <= tiles)
+        grids = np.vstack([grids[:, old], options[new]])
+    return grids
+
+
+def _cycles(
+    machine: Machine, tiles: int, grid: np.ndarray, block: Any, passes: np.ndarray, dtype: DType, partials: DType
+) -> np.ndarray:
+    """The time of the busiest tile: each pass receives and multiplies, then partial sums meet and go to the result."""
+    costs, (g, rows, columns, layers), splits = machine.exchange, block, grid[3]
+    left, right = g * rows * layers * dtype.itemsize, g * layers * columns * dtype.itemsize
+    receiving = (left + right) / costs.tile_rate + g * (rows + layers) * costs.fragment
+    if tiles > machine.tiles_per_ipu:
+        receiving = np.maximum(receiving, _link_cycles(machine, tiles, grid, left, right))
+    exchange = costs.latency + costs.sync
+    launch = machine.compute.vertex_launch + machine.compute.worker_launch
+    each_pass = receiving + 2 * exchange + g * product_cycles(machine, rows, columns, layers, dtype) + launch
+    size = g * rows * columns
+    summing = size * (partials.itemsize / costs.tile_rate + 1) + splits * costs.fragment + exchange + launch
+    leaving = (size * dtype.itemsize / costs.tile_rate + g * rows * costs.fragment) / splits + exchange
+    return np.asarray(passes * each_pass + np.where(splits > 1, summing, 0) + leaving)
+
+
+def product_cycles(machine: Machine, rows: Any, columns: Any, layers: Any, dtype: DType) -> Any:
+    """One block product on one tile."""
+    costs = machine.compute
+    if dtype in MATRIX_UNIT_TYPES:
+        return rows * columns * layers / getattr(costs, f"matrix_{dtype}")
+    software = {DType.FLOAT64: costs.float64_add + costs.float64_multiply, DType.TWOFLOAT32: _ISSUES_PER_TWOFLOAT_TERM}
+    worker_cycles = columns * (_ISSUES_PER_TERM + software.get(dtype, 0)) + _ISSUES_PER_TERM
+    return ceil_div(rows, machine.workers) * machine.workers * layers * worker_cycles
+
+
+def _link_cycles(machine: Machine, tiles: int, grid: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A block crosses to an IPU once, however many of its tiles need it. Operands are taken to be evenly spread."""
+    _, row_parts, column_parts, splits = grid
+    here = np.minimum(grid.prod(axis=0), machine.tiles_per_ipu)
+    lefts = np.minimum(here, ceil_div(here, column_parts * splits) * splits)
+    rights = np.minimum(here, ceil_div(here, row_parts * column_parts * splits) * column_parts * splits)
+    crossing = (lefts * left + rights * right) * (1 - 1 / math.ceil(tiles / machine.tiles_per_ipu))
+    return np.asarray((machine.exchange.link_latency + crossing / machine.exchange.link_rate) * machine.clock)
