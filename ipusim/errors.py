@@ -21,9 +21,17 @@ class DoesNotFitError(InputError):
     """The program needs more tile or remote memory than the machine has."""
 
 
+class ForeignCheckpointError(InputError):
+    """The checkpoint to resume from was saved by another program, or with other data."""
+
+
 class RunError(IpusimError):
     """The run could not start or go on: a node died, say."""
 
 
 class CodeletError(RunError):
     """A check failed inside a codelet: an index out of range, say."""
+
+
+class LostError(RunError):
+    """An actor, a node or an object is gone. The run can go on from a checkpoint."""

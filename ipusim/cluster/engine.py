@@ -4,12 +4,12 @@ import uuid
 from typing import Any
 
 import ray
-from ray.util import remove_placement_group
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ipusim.cluster.actors import Controller, PlasmaShelf, RayCrew, TileGroup, fetch
-from ipusim.cluster.placement import cluster_cpus, place
-from ipusim.cluster.startup import Connection
+from ipusim.cluster.actors import Controller, TileGroup
+from ipusim.cluster.crew import RayCrew
+from ipusim.cluster.placement import Placement
+from ipusim.cluster.plasma import PlasmaShelf, fetch
 from ipusim.compiler.executable import Executable
 from ipusim.runtime.routes import Topology
 
@@ -17,24 +17,20 @@ from ipusim.runtime.routes import Topology
 class RayEngine:
     """The driver owns every actor and the placement group, so Ray removes them however the driver ends."""
 
-    def __init__(
-        self, connection: Connection, executable: Executable, groups: int | None, backend: str, window: int | None
-    ) -> None:
-        self.shelf, self.groups = PlasmaShelf(), min(groups or max(cluster_cpus(), 1), executable.tiles)
-        self._placement = placement = place(self.groups, executable.data_bytes, connection.started_here)
+    def __init__(self, placement: Placement, executable: Executable, backend: str, window: int | None) -> None:
+        self.shelf, self.groups, self._placement = PlasmaShelf(), len(placement.nodes), placement
         self._actors: list[Any] = []
+        self._run = uuid.uuid4().hex[:6]
         try:
-            topology, run, labels = Topology.even(executable.tiles, placement.nodes), uuid.uuid4().hex[:6], []
-            for group, bundle in enumerate(placement.bundles):
+            topology, labels = Topology.even(executable.tiles, placement.nodes), []
+            for group, node in enumerate(placement.nodes):
                 label = _label(topology.tiles(group), executable.machine.tiles_per_ipu)
-                labels.append(f"The tile group for {label} on node {placement.node_names[placement.nodes[group]]}")
-                strategy = PlacementGroupSchedulingStrategy(placement.group, bundle)
-                options = {"name": f"{label} [{run}]", "num_cpus": placement.cpus_each, "scheduling_strategy": strategy}
-                self._actors.append(TileGroup.options(**options).remote(label))  # type: ignore[attr-defined]
-            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+                labels.append(f"The tile group for {label} on node {placement.node_names[node]}")
+                self._start(TileGroup, label, placement.options(group), label)
             shared = ray.put(executable)
             crew = RayCrew(list(self._actors), labels, topology, shared, backend)
-            self._actors.append(Controller.options(name=f"controller [{run}]", scheduling_strategy=here).remote())  # type: ignore[attr-defined]
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+            self._start(Controller, "controller", {"scheduling_strategy": here})
             fetch(self._actors[-1].create.remote(shared, crew, window), "The controller")
         except BaseException:
             self.close()
@@ -48,7 +44,11 @@ class RayEngine:
         if ray.is_initialized():
             for actor in self._actors:
                 ray.kill(actor)
-            remove_placement_group(self._placement.group)
+            self._placement.release()
+
+    def _start(self, kind: Any, label: str, options: dict[str, Any], *args: Any) -> None:
+        # Names must be unique, and a process may have several sessions.
+        self._actors.append(kind.options(name=f"{label} [{self._run}]", **options).remote(*args))
 
 
 def _label(tiles: range, tiles_per_ipu: int) -> str:

@@ -1,5 +1,7 @@
 """Chooses where a program runs, and starts its controller there."""
 
+import os
+import sys
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -63,25 +65,38 @@ class Where:
 
     def connect(self) -> Connection:
         try:
-            return connect(self.address, cpus=self.groups or 1, dashboard=self.dashboard)
+            connection = connect(self.address, cpus=self.groups or 1, dashboard=self.dashboard)
         except ImportError as error:
             raise RunError(
                 f"Ray cannot be loaded ({error}). Reinstall ray[default], or use the inline runtime."
             ) from None
+        if self.dashboard and connection.dashboard_url:
+            print(f"Ray dashboard: {connection.dashboard_url}\n{connection.login_hint}", file=sys.stderr)
+        elif self.dashboard:
+            print("The Ray that this process already uses has no dashboard.", file=sys.stderr)
+        return connection
 
-    def start(self, executable: Executable, connection: Connection | None) -> Engine:
+    def start(self, executable: Executable, connection: Connection | None, recovering: bool) -> Engine:
+        """When `recovering` from a loss, fewer groups than were asked for will do."""
         if connection is None:
             return _InlineEngine(executable, self)
         from ipusim.cluster.engine import RayEngine
+        from ipusim.cluster.placement import place, place_locally
 
-        groups = self.groups or (usable_cores() if connection.started_here else None)
-        return RayEngine(connection, executable, groups, self.backend, self.window)
+        if connection.started_here:
+            placement = place_locally(executable, self.groups or usable_cores())
+        else:
+            placement = place(executable, self.groups, recovering)
+        return RayEngine(placement, executable, self.backend, self.window)
 
 
 class _InlineEngine:
     def __init__(self, executable: Executable, where: Where) -> None:
         self.shelf, self.groups = Shelf(), 1
         try:
+            # The arena is given its pages only when they are touched, so asking for too many would not fail here.
+            if executable.data_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+                raise MemoryError
             self._crew = InlineCrew(executable, where.backend, where.checks)
         except MemoryError:
             raise RunError(

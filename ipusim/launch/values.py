@@ -22,6 +22,7 @@ def to_stored(variable: Variable, values: Any, what: str) -> np.ndarray:
 
 
 def from_stored(variable: Variable, stored: np.ndarray | bytes, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    array = np.frombuffer(stored, variable.dtype.storage).copy() if isinstance(stored, bytes) else stored
+    array = np.frombuffer(stored, variable.dtype.storage) if isinstance(stored, bytes) else stored
+    array = array if array.flags.writeable else array.copy()
     array = variable.layout.to_elements(array) if variable.space == "tile" else array
     return variable.dtype.decode(array).reshape(variable.shape if shape is None else shape)

@@ -126,17 +126,23 @@ class Controller:
         progress.position, progress.seconds = self.position, time.perf_counter() - began
         return progress
 
-    def answer(self, results: Sequence[Sequence[Piece]]) -> None:
-        """Give the pending host call its results."""
+    def answer(self, results: Sequence[Sequence[Piece]]) -> Position:
+        """Give the pending host call its results, and move past it."""
         step = self.executable.steps[self.position.step]
         self.load({variable.id: pieces for variable, pieces in zip(step.writes(), results, strict=True)})
         self._pass_step("host", step.reads() + step.writes())
+        return self.position
 
     def _run_window(self, supersteps: int, progress: Progress) -> None:
         first, stage = self.position.superstep, "/".join(self.executable.steps[self.position.step].stage)
         name = f"supersteps {first}-{first + supersteps - 1} {stage}".strip() if supersteps else "control flow"
         began = time.perf_counter()
         self._issue("run", supersteps, name, progress)
+        if self.position.superstep > first:
+            seconds = time.perf_counter() - began
+            _log.info(
+                "supersteps %d-%d: %.3f s; %d cycles so far", first, self.position.superstep - 1, seconds, self.cycles()
+            )
         if not self._fixed_window and (done := self.position.superstep - first):
             fitting = done * WINDOW_SECONDS / (time.perf_counter() - began)
             self._window = max(1, int(min(fitting, 8 * max(done, self._window // 8))))
@@ -148,11 +154,14 @@ class Controller:
                 name = f"superstep {number} {phase}" + (f" {step.name}" if phase == "compute" and step.computes else "")
                 entry = self._issue("run_phase", phase, name, progress)
         if entry:
-            _log.info(
-                "superstep %d %s (%s): compute %d cycles, slowest tile %d; exchange %d cycles, %d bytes; sync %d cycles",
-                *(number, step.name, "/".join(step.stage) or step.where, entry.compute, entry.slowest_tile),
-                *(entry.exchange, step.traffic.bytes if step.traffic else 0, entry.sync),
+            line = (
+                f"superstep {number} {step.name} ({'/'.join(step.stage) or step.where}): "
+                f"compute {entry.compute} cycles, slowest tile {entry.slowest_tile}; "
+                f"exchange {entry.exchange} cycles, {step.traffic.bytes if step.traffic else 0} bytes; "
+                f"sync {entry.sync} cycles"
             )
+            _log.info("%s", line)
+            progress.events.append(line)
 
     def _issue(self, method: str, argument: Any, name: str, progress: Progress) -> Entry | None:
         reports: list[Report] = self.crew.call(method, [(self.position, argument)] * len(self._groups), name)
@@ -196,8 +205,8 @@ class Controller:
         start = row * step.row
         if start < 0 or start + size > large.layout.size:
             raise RunError(
-                f"{step.where}: a copy of {size // step.row} rows at row {row} does not fit in '{large.name}', which has "
-                f"{large.layout.size // step.row}. Check the offset."
+                f"{step.where}: a copy of {size // step.row} rows at row {row} does not fit in '{large.name}', "
+                f"which has {large.layout.size // step.row}. Check the offset."
             )
         pieces = self.read(source.id, start, start + size) if source == large else self.read(source.id)
         for side, reorder in ((source, source.layout.to_elements), (target, target.layout.to_storage)):
