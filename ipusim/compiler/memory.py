@@ -10,10 +10,11 @@ from ipusim.compiler.work import instruction_count
 from ipusim.errors import DoesNotFitError
 from ipusim.ir.code import Clear, Kernel, Workers, walk
 from ipusim.ir.layout import distinct_rows
-from ipusim.ir.program import Graph, Step, Variable
+from ipusim.ir.program import Graph, HostCall, Step, Transfer, Variable
 
 ALIGNMENT = 8
 _TILES_AT_ONCE = 1 << 15
+_STEP_INSTRUCTIONS = 2
 
 
 def bytes_on(variable: Variable, tiles: range) -> np.ndarray:
@@ -99,18 +100,26 @@ def _table(live: list[int], variables: int) -> np.ndarray:
 
 
 def _overhead(graph: Graph, steps: list[Step]) -> np.ndarray:
-    """A tile holds each kernel that it runs once, a few instructions for every step, and its deepest stack."""
+    """A tile holds control code, its deepest stack, each kernel that it runs, and the arguments of each call."""
     costs = graph.machine.memory
     kernels: dict[int, tuple[Kernel, dict[int, np.ndarray | None]]] = {}
+    transfers = sum(isinstance(step, Transfer | HostCall) for step in steps)
+    control = costs.control_code + _STEP_INSTRUCTIONS * len(steps) * costs.instruction + transfers * costs.transfer_code
+    arguments: dict[int, int] = defaultdict(int)
+    tile_sets: dict[int, np.ndarray | None] = {}
     for compute in (compute for step in steps if isinstance(step, Superstep) for compute in step.computes):
+        tile_sets[id(compute.tiles)] = compute.tiles
+        arguments[id(compute.tiles)] += len(compute.args)
         kernels.setdefault(id(compute.kernel), (compute.kernel, {}))[1][id(compute.tiles)] = compute.tiles
     distinct: dict[str, tuple[Kernel, list[np.ndarray | None]]] = {}
     for kernel, places in kernels.values():
         distinct.setdefault(repr(kernel.body), (kernel, []))[1].extend(places.values())
-    code, arrays = np.full(graph.tiles, 2 * len(steps) * costs.instruction), np.zeros(graph.tiles, np.int64)
-    for kernel, tile_sets in distinct.values():
+    code, arrays = np.full(graph.tiles, control), np.zeros(graph.tiles, np.int64)
+    for key, tiles in tile_sets.items():
+        code[slice(None) if tiles is None else tiles] += arguments[key] * costs.argument
+    for kernel, where_used in distinct.values():
         used = np.zeros(graph.tiles, bool)
-        for tiles in tile_sets:
+        for tiles in where_used:
             used[slice(None) if tiles is None else tiles] = True
         code += used * (instruction_count(kernel.body) * costs.instruction)
         private = sum(_array_bytes(s.body) for s in walk(kernel.body) if isinstance(s, Workers))

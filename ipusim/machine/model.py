@@ -15,6 +15,10 @@ def _constant(unit: str, **limits: Any) -> Any:
     return Field(json_schema_extra={"unit": unit}, **(limits or {"ge": 0}))
 
 
+def _rate(unit: str) -> Any:
+    return _constant(unit, ge=1e-3)
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -22,39 +26,63 @@ class _Section(BaseModel):
 class ComputeCosts(_Section):
     """A worker issues once in `Machine.workers` tile cycles; that period is a worker cycle."""
 
+    issue: float = _constant("worker cycles")
+    second_issue: float = _constant("worker cycles")
+    library_issue: float = _constant("worker cycles")
     vertex_launch: float = _constant("tile cycles")
     worker_launch: float = _constant("tile cycles")
     divide: float = _constant("worker cycles")
     sqrt: float = _constant("worker cycles")
     exp: float = _constant("worker cycles")
+    log: float = _constant("worker cycles")
+    trigonometric: float = _constant("worker cycles")
     library_function: float = _constant("worker cycles")
     integer_divide: float = _constant("worker cycles")
+    native_float64: bool = Field(json_schema_extra={"unit": "true or false"})
+    float64_convert: float = _constant("worker cycles")
     float64_add: float = _constant("worker cycles")
     float64_multiply: float = _constant("worker cycles")
     float64_divide: float = _constant("worker cycles")
-    matrix_float16: float = _constant("multiply-adds per tile cycle", gt=0)
-    matrix_float32: float = _constant("multiply-adds per tile cycle", gt=0)
+    float64_function: float = _constant("worker cycles")
+    matrix_panel: float = _constant("tile cycles")
+    matrix_float16: float = _rate("multiply-adds per tile cycle")
+    matrix_float32: float = _rate("multiply-adds per tile cycle")
 
 
 class ExchangeCosts(_Section):
-    tile_rate: float = _constant("bytes per tile cycle", gt=0)
-    local_copy_rate: float = _constant("bytes per tile cycle", gt=0)
+    """The rates of links are for one link in one direction."""
+
+    tile_rate: float = _rate("bytes per tile cycle")
+    efficiency: float = _constant("share of tile_rate", ge=1e-3, le=1)
+    local_copy_rate: float = _rate("bytes per tile cycle")
     latency: float = _constant("tile cycles")
     fragment: float = _constant("tile cycles")
     sync: float = _constant("tile cycles")
     global_sync: float = _constant("tile cycles")
-    link_rate: float = _constant("bytes per second", gt=0)
+    sync_per_ipu: float = _constant("tile cycles")
+    link_rate: float = _rate("bytes per second")
+    pair_links: int = _constant("links", gt=0)
+    rail_links: int = _constant("links", gt=0)
+    link_fragment: float = _constant("bytes")
     link_latency: float = _constant("seconds")
-    host_rate: float = _constant("bytes per second", gt=0)
+    hop_latency: float = _constant("seconds")
+    rack_ipus: int = _constant("IPUs", gt=0, le=1 << 16, multiple_of=2)
+    gateway_rate: float = _rate("bytes per second")
+    gateway_latency: float = _constant("seconds")
+    host_rate: float = _rate("bytes per second")
     host_latency: float = _constant("seconds")
-    remote_rate: float = _constant("bytes per second", gt=0)
+    remote_rate: float = _rate("bytes per second")
+    remote_latency: float = _constant("seconds")
 
 
 class MemoryCosts(_Section):
     reserved: int = _constant("bytes")
     stack: int = _constant("bytes")
+    control_code: int = _constant("bytes")
     instruction: int = _constant("bytes")
+    argument: int = _constant("bytes")
     exchange_fragment: int = _constant("bytes")
+    transfer_code: int = _constant("bytes")
 
 
 class Machine(_Section):

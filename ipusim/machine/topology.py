@@ -1,0 +1,51 @@
+"""The links between IPUs, and how long traffic takes on them.
+
+IPUs 2r and 2r + 1 are the pair on rung r of a ladder. Each rail joins an IPU to the one on its side of the next rung.
+A full rack closes its ladder into a ring, and gateways join each rung to the same rung of the racks on either side, in
+a ring of racks. Data goes along its own rail, then across the rung, then from rack to rack, the shorter way round.
+"""
+
+import numpy as np
+
+from ipusim.machine.model import Machine
+
+
+def link_seconds(flows: np.ndarray, machine: Machine) -> float:
+    """The longest route's latency plus the busiest link's time, for rows of (source IPU, target IPU, bytes, fragments).
+
+    All flows over a link in one direction share it. It carries small fragments no faster than ones of `link_fragment`.
+    """
+    if not len(flows):
+        return 0.0
+    costs, rack = machine.exchange, machine.exchange.rack_ipus
+    ipus = max(machine.ipus or 0, int(flows[:, :2].max()) + 1)
+    size = np.maximum(flows[:, 2], flows[:, 3] * costs.link_fragment)
+    (from_rack, to_rack), places = np.divmod(flows[:, :2].T, rack)
+    (from_rung, to_rung), (from_side, to_side) = np.divmod(places, 2)
+    rungs, crosses = rack // 2, from_side != to_side
+
+    closed = (from_rack + 1) * rack <= ipus
+    rail_hops, on_rail = _along(2 * from_rack + from_side, from_rung, to_rung, rungs, closed, size)
+    on_rung = np.bincount(2 * (from_rack * rungs + to_rung) + from_side, size * crosses).max()
+    # The two rungs of a four-IPU machine share its gateway.
+    rack_hops, on_gateway = _along(to_rung // 2, from_rack, to_rack, -(-ipus // rack), True, size)
+
+    further_hops = np.maximum(rail_hops + crosses - 1, 0)
+    latency = costs.link_latency + (further_hops * costs.hop_latency + rack_hops * costs.gateway_latency).max()
+    on_link = max(on_rail / costs.rail_links, on_rung / costs.pair_links)
+    return float(latency + max(on_link / costs.link_rate, on_gateway / costs.gateway_rate))
+
+
+def _along(
+    line: np.ndarray, start: np.ndarray, end: np.ndarray, stops: int, closed: np.ndarray | bool, size: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Each flow's hops along its line of `stops` places, and the most bytes on one hop in one direction."""
+    ahead = (end - start) % stops
+    forward = np.where(closed, 2 * ahead <= stops, end >= start)
+    hops, first = np.where(forward, ahead, stops - ahead), np.where(forward, start, end)
+    # A flow loads a run of hops. The ring is unrolled twice, so that no run wraps round.
+    changes = np.zeros((int(line.max()) + 1, 2, 2 * stops))
+    np.add.at(changes, (line, forward.astype(int), first), size)
+    np.add.at(changes, (line, forward.astype(int), first + hops), -size)
+    loads = changes.cumsum(axis=2)
+    return hops, float((loads[..., :stops] + loads[..., stops:]).max())
