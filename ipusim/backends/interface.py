@@ -21,7 +21,7 @@ class Cancelled(Exception):
 
 @dataclass(frozen=True)
 class Operand:
-    """A group's part of a variable. Row t of `parts` is the start and length in `data` on the t-th tile of a launch."""
+    """A group's part of a variable. Row t of `parts` is the start and length in `data` on a launch's t-th tile."""
 
     variable: Variable
     data: np.ndarray
@@ -40,7 +40,7 @@ class Launch:
 
 @dataclass
 class Prepared:
-    """A compiled launch. `actions()` run it until a constant operand is loaded anew, and may find an index out of range.
+    """A compiled launch. `actions()` checks its indices, and is valid until a constant operand is loaded anew.
 
     `work()` has a row for each tile, and holds as long. With `tally`, the work varies instead: it is that of the latest
     call, and equal tallies mean equal work.

@@ -51,8 +51,9 @@ def lower_cluster(cluster: Cluster, escaping: set[Variable], graph: Graph) -> li
 
 
 def _reduce_across_tiles(cluster: Cluster, escaping: set[Variable], graph: Graph, name: str | None) -> list[Step]:
-    """Each tile folds its own elements. Then runs of up to FAN_IN tiles of an IPU send their parts to the first of them,
-    until each IPU has one part, then runs of IPUs; as soon as FAN_IN parts or fewer are left, every tile gets them all.
+    """Each tile folds its own elements, and runs of up to FAN_IN tiles of an IPU send their parts to their first.
+
+    When each IPU has one part, runs of IPUs do the same. Once at most FAN_IN parts are left, every tile gets them all.
     """
     totals = [step for step in cluster.steps if isinstance(step, Reduce) and not step.per_tile]
     tiles = cluster.layout.tiles

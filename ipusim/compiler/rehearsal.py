@@ -16,7 +16,7 @@ _CONTROL = (code.If, code.For, code.Loop, code.Scope, code.Exit, code.Workers, c
 
 @dataclass(frozen=True)
 class Rehearsed:
-    """`steering` are the registers that decide the path and the checked indices, and `reads` the arguments they load."""
+    """The `steering` registers decide the path and the checked indices. `reads` are the arguments they load."""
 
     rehearsal: Block
     performance: Block

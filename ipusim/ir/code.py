@@ -101,9 +101,12 @@ class Size(Statement):
 
 @dataclass(slots=True)
 class Load(Statement):
+    """`input` names the read-only argument, if any, through which a codelet reads."""
+
     out: Reg
     buffer: Buffer
     index: Atom
+    input: str = field(default="", repr=False)
 
 
 @dataclass(slots=True)
@@ -141,7 +144,7 @@ class MatrixMultiply(Statement):
     """The matrix unit: C (m by n) is set to, or increased by, A (m by k) times B (k by n), all row-major.
 
     Each element is a float32 sum in ascending k that starts from C or from zero. Each product is rounded to float32
-    before it is added, and the sum is rounded to C's type at the end. `args` are the offsets of C, A and B, then m, n, k.
+    before it is added, and the sum to C's type at the end. `args` are the offsets of C, A and B, then m, n and k.
     """
 
     c: Buffer
@@ -213,8 +216,8 @@ class Spread(Statement):
     """Independent iterations 0 to count - 1 of straight-line code, spread over the workers.
 
     Each fold reduces one value per iteration, in an order that is the same everywhere. Iteration i goes to lane
-    i % REDUCTION_LANES of worker (i // REDUCTION_LANES) % workers, and a lane folds its values in ascending i. Then each
-    worker's lanes are folded in order, and then the workers in order.
+    i % REDUCTION_LANES of worker (i // REDUCTION_LANES) % workers, and a lane folds its values in ascending i. Then
+    each worker's lanes are folded in order, and then the workers in order.
     """
 
     out: Reg

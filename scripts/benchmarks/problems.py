@@ -9,7 +9,7 @@ _POISSON_RATIO = 0.3
 
 
 def elasticity(side: int) -> sparse.csr_array:
-    """Linear elasticity on a cube of `side` cubed nodes, with trilinear elements of random stiffness and a fixed face."""
+    """Linear elasticity on `side` cubed nodes, with trilinear elements of random stiffness and a fixed face."""
     corners = np.array(list(itertools.product((0, 1), repeat=3)))
     shear, bulk = 1 / (2 + 2 * _POISSON_RATIO), _POISSON_RATIO / ((1 + _POISSON_RATIO) * (1 - 2 * _POISSON_RATIO))
     element = np.zeros((8, 3, 8, 3))

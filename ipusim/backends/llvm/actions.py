@@ -72,7 +72,7 @@ def _post() -> Function:
 
 
 def _differ() -> Function:
-    """The frame is (data, pairs). A row of pairs is two byte offsets and a length, which is replaced by their memcmp."""
+    """The frame is (data, pairs). A row of pairs is two byte offsets and a length, which memcmp replaces."""
     out = Function()
     data, pairs = (out.word("%frame", word, "ptr") for word in range(2))
     with out.loop("%first", "%last") as number:

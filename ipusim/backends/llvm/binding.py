@@ -72,7 +72,7 @@ class NativeKernel:
 
         status = np.zeros(kernels.FAILED_BOUND + 1, np.int64)
         status[kernels.CANCEL_FLAG] = self._backend.cancelled.ctypes.data
-        status[kernels.PRINTER] = ctypes.cast(self._printer, ctypes.c_void_p).value if self._printer else 0
+        status[kernels.PRINTER] = ctypes.cast(self._printer or 0, ctypes.c_void_p).value or 0
         arrays = [status, launch.tiles, status if tally is None else tally]
         arrays += [array for operand in launch.operands for array in (operand.data, operand.parts)]
         return NativeCall(self._function, _addresses(arrays), 0, len(launch.tiles), (arrays, self), failure)

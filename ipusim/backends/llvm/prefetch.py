@@ -28,16 +28,14 @@ def list_lines(out: Function, state: str, ranges: Sequence[tuple[str, str]], bur
     count, cursor, pace = (out.word(state, word) for word in (_COUNT, _CURSOR, _PACE))
     passes = out.let(f"udiv i64 {cursor}, {pace}")
     first = out.let(f"icmp eq i64 {passes}, 0")
-    count = "0"
+    count, table = "0", out.at(state, "i64", _LINES)
     for address, size in ranges:
         start = out.let(f"ptrtoint ptr {address} to i64")
         lines = out.let(f"udiv i64 {out.let(f'add i64 {size}, {_LINE - 1}')}, {_LINE}")
         stop = _least(out, out.let(f"add i64 {count}, {lines}"), _MAX_LINES)
         with out.loop(count, stop, hint=_ROLLED) as line:
             offset = out.let(f"mul i64 {out.let(f'sub i64 {line}, {count}')}, {_LINE}")
-            out.do(
-                f"store i64 {out.let(f'add i64 {start}, {offset}')}, ptr {out.at(out.at(state, 'i64', _LINES), 'i64', line)}"
-            )
+            out.do(f"store i64 {out.let(f'add i64 {start}, {offset}')}, ptr {out.at(table, 'i64', line)}")
         count = stop
     for extra in range(burst):
         out.do(f"store ptr {state}, ptr {out.at(out.at(state, 'i64', _LINES + extra), 'i64', count)}")

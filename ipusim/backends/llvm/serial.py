@@ -49,7 +49,7 @@ class _Serializer(Builder):
         return out
 
     def _poll(self, loop: For) -> Block:
-        """An innermost loop that cannot outlast a tile's memory needs no poll, which would keep it from being vectorised."""
+        """An innermost loop that is bounded by a tile's memory gets no poll, which would stop its vectorisation."""
         if any(isinstance(statement, For | code.Loop | code.MatrixMultiply) for statement in walk(loop.body)):
             return [code.Poll()]
         if isinstance(loop.start, Const) and isinstance(loop.stop, Const):

@@ -1,0 +1,62 @@
+"""Nothing assumes x86, and a library that cannot load leaves the other choices working."""
+
+import os
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import pytest
+
+import ipusim
+from ipusim.backends.llvm import binding, native
+from ipusim.backends.llvm.actions import write_actions
+from ipusim.solvers import Poisson
+
+ELF_MACHINES = {"aarch64-unknown-linux-gnu": 183, "powerpc64le-unknown-linux-gnu": 21}
+
+
+@pytest.fixture(scope="module")
+def modules():
+    """The LLVM IR of the exchange actions and of every kernel in a solve on many tiles."""
+    texts = {write_actions()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(binding, "load", lambda text, *a, **k: (texts.add(text), native.load(text, *a, **k))[1])
+        assert ipusim.solve(Poisson(8, 8, 8), None, "mpir", tiles=64).converged
+    return texts
+
+
+@pytest.mark.parametrize("triple", ELF_MACHINES)
+def test_code_is_emitted_for_other_processors(modules, triple):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", codemodel="small")
+    assert len(modules) > 10
+    for text in modules:
+        assert int.from_bytes(native.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
+
+
+def without(package, tmp_path, *arguments):
+    (tmp_path / f"{package}.py").write_text("raise ImportError('wrong ELF class')")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    return subprocess.run([sys.executable, "-m", "ipusim", *arguments], env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("package", "failing", "advice", "working"),
+    [
+        ("llvmlite", [], "reference", ["--backend", "reference"]),
+        ("pymetis", ["--partition", "metis"], "blocks", ["--partition", "blocks"]),
+        pytest.param("ray", ["--groups", "2"], "inline", ["--runtime", "inline"], marks=pytest.mark.ray),
+    ],
+)
+def test_a_broken_library_is_named_with_the_choice_that_still_works(package, failing, advice, working, tmp_path):
+    matrix = tmp_path / "matrix.mtx"
+    entries = "".join(f"{i} {i} 4\n{i} {i % 60 + 1} -1\n" for i in range(1, 61))
+    matrix.write_text(f"%%MatrixMarket matrix coordinate real general\n60 60 120\n{entries}")
+    solve = ["solve", "mpir", "-m", str(matrix), "-t", "2"]
+    refused = without(package, tmp_path, *solve, *failing)
+    assert refused.returncode in (1, 2)
+    assert package in refused.stderr.lower() and advice in refused.stderr and "Traceback" not in refused.stderr
+    assert without(package, tmp_path, *solve, *working).returncode == 0
+    report = without(package, tmp_path, "doctor")
+    assert report.returncode == 1 and report.stdout.count("FAILED") == 1 and advice in report.stdout
