@@ -18,9 +18,9 @@ from ipusim.dsl import (
     matrix_multiply,
     refuse,
     stage,
-    tensor,
     worker_range,
 )
+from ipusim.ops._arguments import as_tensor
 from ipusim.ops.linalg.boxes import (
     assign,
     ceil_div,
@@ -87,10 +87,6 @@ def matmul(
             return converted(result, dtype) if dtype.is_float else result
         assign(out, result + compact(out) if accumulate else result)
         return out
-
-
-def as_tensor(x: Any) -> Tensor:
-    return x if isinstance(x, Tensor) else tensor(x)
 
 
 def common_type(*tensors: Tensor) -> DType:
