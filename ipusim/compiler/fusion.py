@@ -32,6 +32,7 @@ class Fusion:
         self.needed = _needed(steps, self.kept)
         self.reads = Counter(variable for step in steps if self._matters(step) for variable in step.reads())
         self.touched_by: list[set[Variable]] = []
+        self.halos = {copy.target for s in steps if isinstance(s, Exchange) for copy in s.copies if copy.halo}
 
     def run(self) -> Graph:
         functions = []
@@ -47,7 +48,7 @@ class Fusion:
         declared = {step.out for step in body if isinstance(step, Declare)}
         steps = [with_bodies(s, self._block) for s in body if self._matters(s) and not isinstance(s, Declare)]
         lowered: list[Step] = []
-        for item in _cluster(_sink(steps)):
+        for item in _cluster(_sink(steps, self.halos)):
             if isinstance(item, Cluster):
                 inside = Counter(variable for step in item.steps for variable in step.reads())
                 escaping = {v for v in item.written if v in self.kept or self.reads[v] > inside[v]}
@@ -99,12 +100,15 @@ def _extent(step: Map | Reduce) -> str:
     return (step.out if isinstance(step, Map) else step.source).layout.extent_key
 
 
-def _sink(steps: list[Step]) -> list[Step]:
-    """Move each elementwise step down to the first step that depends on it, if the two can share a loop."""
+def _sink(steps: list[Step], halos: set[Variable]) -> list[Step]:
+    """Move each elementwise step down to the first step that depends on it, if the two can share a loop.
+
+    A read of a halo stays, since later on the checking mode might find the halo stale.
+    """
     later: list[Step] = []
     for step in reversed(steps):
         place = len(later)
-        if isinstance(step, Map):
+        if isinstance(step, Map) and halos.isdisjoint(step.reads()):
             for position in range(len(later) - 1, max(len(later) - _LOOK_AHEAD, 0) - 1, -1):
                 other = later[position]
                 if _is_fence(other) or _conflict(step, other):

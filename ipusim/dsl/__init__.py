@@ -1,15 +1,29 @@
 """The tensor DSL, which is traced, and the code DSL, which is compiled from Python source."""
 
 from ipusim.dsl.algebra import concatenate, copy_blocks, cross, dot, norm, stack
-from ipusim.dsl.code import In, InOut, Out, codelet, local, matrix_multiply, tile_id, worker_id, worker_range, workers
+from ipusim.dsl.code import (
+    In,
+    InOut,
+    Out,
+    codelet,
+    local,
+    matrix_multiply,
+    tile_id,
+    worker_count,
+    worker_id,
+    worker_range,
+    workers,
+)
 from ipusim.dsl.control import clock, else_, function, if_, repeat, stage, while_
 from ipusim.dsl.creation import (
+    arange,
     empty,
     empty_like,
     full,
     full_like,
     input,
     ones,
+    ones_like,
     output,
     scalar,
     tensor,
@@ -42,6 +56,7 @@ __all__ = [
     "RemoteTensor",
     "Source",
     "Tensor",
+    "arange",
     "bitcast",
     "bool_",
     "by_owner",
@@ -80,6 +95,7 @@ __all__ = [
     "norm",
     "on_tile",
     "ones",
+    "ones_like",
     "output",
     "print",
     "record",
@@ -100,6 +116,7 @@ __all__ = [
     "uint64",
     "uint8",
     "while_",
+    "worker_count",
     "worker_id",
     "worker_range",
     "workers",

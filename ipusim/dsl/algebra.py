@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ipusim.dsl.mappings import Mapping, layout_of
 from ipusim.dsl.program import current, refuse
 from ipusim.dsl.reductions import Axis
 from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
-from ipusim.dsl.view import declare, element_copy, owners_of
+from ipusim.dsl.view import declare, element_copy, gather, owners_of
 from ipusim.ir.layout import Blocks, Layout, expand_ranges, offsets_of
 from ipusim.ir.program import Copy, Exchange
 from ipusim.ir.types import as_dtype, promote
@@ -149,12 +149,51 @@ def _numpy_norm(x: Tensor, ord: float | None = None, axis: Axis = None, keepdims
 
 
 def _roll(x: Tensor, shift: Any, axis: Axis = None) -> Tensor:
-    rolled = x.ravel()[np.roll(np.arange(x.size).reshape(x.shape), shift, axis)]
-    return rolled.remap(x.mapping)
+    return _selection(np.roll)(x, shift, axis).remap(x.mapping)
+
+
+def _selection(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    """A NumPy function that only chooses among its first argument's elements, found by applying it to their numbers."""
+
+    def select(x: Tensor, *args: Any, **options: Any) -> Tensor:
+        if any(isinstance(value, Tensor) for value in (*args, *options.values())):
+            raise refuse(f"only the first argument of numpy.{function.__name__} can be a tensor.")
+        try:
+            elements = np.asarray(function(x._elements(), *args, **options))
+        except (IndexError, ValueError) as error:
+            raise refuse(f"numpy.{function.__name__} of shape {x.shape}: {error}.") from None
+        return Tensor(gather(x._variable, elements))
+
+    return select
+
+
+def _diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
+    for _ in range(n):
+        moved = x.swapaxes(axis, -1)
+        x = (moved[..., 1:] - moved[..., :-1]).swapaxes(axis, -1)
+    return x
+
+
+def _outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def _count_nonzero(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return x.astype(bool).sum(axis, keepdims=keepdims)
+
+
+def _hstack(tensors: Sequence[Any]) -> Tensor:
+    return concatenate(tensors, int(np.ndim(tensors[0]) > 1))
+
+
+def _vstack(tensors: Sequence[Any]) -> Tensor:
+    return concatenate([np.expand_dims(part, 0) if np.ndim(part) == 1 else part for part in tensors])
 
 
 NUMPY_FUNCTIONS |= {np.dot: dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}
-NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack}
+NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack, np.hstack: _hstack, np.vstack: _vstack}
+NUMPY_FUNCTIONS |= {np.diff: _diff, np.outer: _outer, np.count_nonzero: _count_nonzero}
+NUMPY_FUNCTIONS |= {function: _selection(function) for function in (np.take, np.tile, np.repeat, np.diagonal)}
 NUMPY_FUNCTIONS[np.matmul] = _matmul
 NUMPY_FUNCTIONS[np.result_type] = lambda *tensors: functools.reduce(promote, (as_dtype(x.dtype) for x in tensors))
 NUMPY_FUNCTIONS[np.may_share_memory] = lambda a, b: getattr(a, "_storage", None) is getattr(b, "_storage", None)

@@ -148,6 +148,7 @@ class _Traced:
         if not isinstance(value, Tensor):
             return value
         self.parameters.append(current()._variable(value.name, value.dtype, value._layout(), value.shape))
+        self.parameters[-1].parameter = True
         return Tensor(self.parameters[-1])
 
 

@@ -11,7 +11,7 @@ from ipusim.dsl.program import current, refuse
 from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
 from ipusim.dsl.view import View, declare
 from ipusim.ir.program import Source
-from ipusim.ir.types import FLOAT32, DTypeLike, as_dtype
+from ipusim.ir.types import FLOAT32, DType, DTypeLike, as_dtype, type_of_data
 
 
 def tensor(
@@ -25,9 +25,11 @@ def tensor(
 ) -> Tensor:
     """A tensor that holds `data` when this line is reached. A `persistent` one is set once and then keeps its value.
 
-    An array keeps its type, and Python's floats and ints become float32 and int32. A `Source` needs `dtype` and `shape`.
+    An array keeps its type; Python's floats and ints become float32 and int32. A `Source` needs `dtype` and `shape`.
     """
     program, element = current(), None if dtype is None else as_dtype(dtype)
+    if isinstance(data, View):
+        raise refuse(f"'{data.name}' is a tensor already. Use its .copy(), .astype(), .remap() or .to_tiles().")
     if isinstance(data, Source):
         if element is None or shape is None:
             raise refuse("a tensor made from a Source needs dtype= and shape=.")
@@ -35,8 +37,12 @@ def tensor(
         variable.pinned, program._graph.initial[variable] = True, data
     else:
         array = host_array(data, element)
-        array = array if shape is None else array.reshape(shape)
-        variable = constant(array, element or as_dtype(array.dtype), layout_of(mapping, array.shape), name)
+        if shape is not None:
+            try:
+                array = array.reshape(shape)
+            except ValueError as error:
+                raise refuse(f"{error}.") from None
+        variable = constant(array, element or _type_of(data), layout_of(mapping, array.shape), name)
     variable.persistent = persistent
     made = Tensor(variable)
     if persistent:
@@ -54,7 +60,7 @@ def full(
     shape: Any, value: Any, dtype: DTypeLike | None = None, mapping: Mapping | None = None, name: str = "full"
 ) -> Tensor:
     """A tensor that the tiles fill with `value`."""
-    element = as_dtype(dtype or (value if isinstance(value, View) else host_array(value)).dtype)
+    element = _type_of(value) if dtype is None else as_dtype(dtype)
     made = Tensor(current()._variable(name, element, layout_of(mapping, as_shape(shape)), as_shape(shape)))
     assign(made, value)
     return made
@@ -85,6 +91,15 @@ def zeros_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "zeros"
     return full_like(like, 0, dtype, name)
 
 
+def ones_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "ones") -> Tensor:
+    return full_like(like, 1, dtype, name)
+
+
+def arange(*bounds: Any, dtype: DTypeLike | None = None, mapping: Mapping | None = None, name: str = "range") -> Tensor:
+    """The numbers of `np.arange(*bounds)`, by default as int32 or float32."""
+    return tensor(np.arange(*bounds).tolist() or np.zeros(0, np.int32), dtype, mapping, name)
+
+
 def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None) -> Tensor:
     """A tensor that each run takes from its inputs, under `name`."""
     program = current()
@@ -108,6 +123,10 @@ def output(name: str, value: View) -> None:
     graph.outputs[name].name = name if on_tiles else value.name
 
 
+def _type_of(data: Any) -> DType:
+    return type_of_data(data if isinstance(data, View | np.generic) else host_array(data))
+
+
 def _check_interface(kind: str, name: str, taken: dict[str, Any]) -> None:
     block = current()._blocks[-1]
     if block.kind != "program":
@@ -117,4 +136,4 @@ def _check_interface(kind: str, name: str, taken: dict[str, Any]) -> None:
 
 
 NUMPY_FUNCTIONS |= {np.empty_like: empty_like, np.zeros_like: zeros_like, np.full_like: full_like}
-NUMPY_FUNCTIONS[np.ones_like] = lambda like, dtype=None: full_like(like, 1, dtype)
+NUMPY_FUNCTIONS[np.ones_like] = ones_like

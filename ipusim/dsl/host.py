@@ -12,19 +12,19 @@ from ipusim.dsl.view import View, arranged, declare
 from ipusim.ir.program import Emit, HostCall, Variable
 
 
-def print(template: Any = "", *values: Any) -> None:
+def print(template: Any = "", *values: Any, **options: Any) -> None:
     """Write a line to standard error when the device gets here.
 
-    `print("x = {:.3f}", x)` formats as `str.format` does, a tensor's elements one by one. `print(x, y)` just lists them.
+    `print("x = {:.3f}", x)` formats as `str.format` does, a tensor's elements one by one. `print(x, y)` lists them.
+    The options are those of `np.printoptions`, such as `precision`, `threshold`, `edgeitems` and `suppress`.
     """
-    if not isinstance(template, str):
-        template, values = " ".join(["{}"] * (len(values) + 1)), (template, *values)
-    elif not values or "{" not in template:
+    if not (isinstance(template, str) and values and "{" in template):
         template, values = " ".join(["{}"] * (len(values) + 1)), (template, *values)
 
     def render(arrays: Sequence[Any]) -> str:
         remaining = iter(arrays)
-        return template.format(*(_Formatted(next(remaining)) if isinstance(v, View) else v for v in values))
+        with np.printoptions(**options):
+            return template.format(*(_Formatted(next(remaining)) if isinstance(v, View) else v for v in values))
 
     tensors = [value for value in values if isinstance(value, View)]
     try:

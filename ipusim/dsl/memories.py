@@ -22,6 +22,14 @@ class _OffTile(View):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} '{self.name}' {self.dtype}{list(self.shape)}>"
 
+    def __getitem__(self, key: Any, *_: Any) -> Any:
+        raise refuse(
+            f"'{self.name}' is in {self._storage.space} memory, so it is copied rather than indexed. Use "
+            "x.to_tiles(offset=i, rows=n) to read rows, and copy(rows, x, offset=i) to write them."
+        )
+
+    __setitem__ = __getitem__
+
     def to_tiles(self, mapping: Mapping | None = None, *, offset: Any = 0, rows: int | None = None) -> "Tensor":
         """A copy on the tiles: of everything, or of `rows` rows from `offset` on, which may be a scalar tensor."""
         from ipusim.dsl.tensors import Tensor
@@ -37,9 +45,17 @@ class _OffTile(View):
 class HostTensor(_OffTile):
     """An array in the host's memory."""
 
+    def to_remote(self) -> "RemoteTensor":
+        """A copy in remote memory."""
+        return to_remote(self)
+
 
 class RemoteTensor(_OffTile):
     """An array in the DDR memory beside the IPUs."""
+
+    def to_host(self) -> HostTensor:
+        """A copy in host memory."""
+        return to_host(self)
 
 
 def host_tensor(
@@ -57,9 +73,17 @@ def remote_tensor(
 
 
 def to_remote(source: View) -> RemoteTensor:
+    return RemoteTensor(_copied("remote", source))
+
+
+def to_host(source: View) -> HostTensor:
+    return HostTensor(_copied("host", source))
+
+
+def _copied(space: Literal["host", "remote"], source: View) -> Variable:
     # The layout is only remembered, so that `to_tiles` can bring the elements back to where they were.
-    target = RemoteTensor(current()._variable(source.name, source.dtype, source._layout(), source.shape, "remote"))
-    copy(source, target)
+    target = current()._variable(source.name, source.dtype, source._layout(), source.shape, space)
+    copy(source, _OffTile(target))
     return target
 
 

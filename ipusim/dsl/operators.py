@@ -7,7 +7,7 @@ import numpy as np
 
 from ipusim.ir.arithmetic import OPERATORS
 from ipusim.ir.code import Const
-from ipusim.ir.types import DType, as_dtype
+from ipusim.ir.types import DType, type_of_data
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -48,7 +48,9 @@ class Operators:
         if function is np.where and len(args) == 3:
             return self._apply("where", *args)
         if function is np.clip:
-            return clip(*args, **options)
+            return clip(*args, **{name.removeprefix("a_"): value for name, value in options.items()})
+        if function in (np.round, np.around) and len(args) == 1 and not options:
+            return self._apply("rint", *args)
         raise self._refuse(f"the tiles have no numpy.{function.__name__}.")
 
     __add__, __radd__ = _forward("add"), _reflected("add")
@@ -70,21 +72,23 @@ class Operators:
     __abs__, __invert__ = _forward("absolute"), _forward("invert")
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
 
 def plain_number(value: Any) -> Any:
-    """A NumPy scalar as an operand. The 64-bit types, NumPy's defaults, adapt to the other operand like Python's own."""
+    """A NumPy scalar as an operand. NumPy's default types, of 64 bits, adapt to the other operand like Python's own."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if not isinstance(value, np.generic) or value.dtype.kind not in "biuf":
         return value
-    return (
-        value.item() if value.dtype.name in ("float64", "int64", "bool") else Const(value.item(), as_dtype(value.dtype))
-    )
+    adapts = value.dtype.name in ("float64", "int64", "bool") and not hasattr(value, "element")
+    return value.item() if adapts else Const(value.item(), type_of_data(value))
 
 
-def clip(x: Any, low: Any = None, high: Any = None) -> Any:
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
 
 
 def rsqrt(x: Any) -> Any:

@@ -40,7 +40,7 @@ class Channel:
 
 
 class Program:
-    """A program for `tiles` tiles of a machine (by default, all of them). DSL code inside `with program:` adds to it."""
+    """A program for `tiles` tiles of a machine (by default, all). DSL code inside `with program:` adds to it."""
 
     def __init__(self, tiles: int | None = None, machine: Machine | str | Path = "gc200") -> None:
         model = Machine.load(machine)

@@ -6,6 +6,7 @@ iteration still reads the old one.
 
 import dis
 import itertools
+import math
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
@@ -41,7 +42,7 @@ class Bindings:
                 chosen = not always_runs and not (isinstance(new, View) and new._block.closed)
                 advice = f"Write `{path}[...] = value` or `{path} += value` to change the tensor itself."
             else:
-                carried, chosen = self._read_first(path), False
+                carried, chosen = self._read_first(path), not always_runs and self._read_first(path, after=True)
                 advice = f"Make it a tensor before the block, `{path} = scalar(...)`, and write `{path}[...] = value`."
             if carried or chosen:
                 raise TraceError(
@@ -49,10 +50,11 @@ class Bindings:
                     f"tracing, so the device would never see that. {advice}"
                 )
 
-    def _read_first(self, name: str) -> bool:
-        """Whether the block's code reads the name before it assigns it."""
+    def _read_first(self, name: str, after: bool = False) -> bool:
+        """Whether the block's code, or else the code `after` it, reads the name before it assigns it."""
+        start, stop = (self.frame.f_lasti, math.inf) if after else (self.start, self.frame.f_lasti)
         for instruction in dis.get_instructions(self.frame.f_code):
-            if self.start < instruction.offset < self.frame.f_lasti and instruction.opcode not in dis.hasconst:
+            if start < instruction.offset < stop and instruction.opcode not in dis.hasconst:
                 names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
                 verbs = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
                 for verb, used in zip(verbs, names, strict=False):

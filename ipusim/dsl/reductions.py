@@ -1,4 +1,4 @@
-"""Reductions: of everything, along axes, per tile and per worker."""
+"""Reductions: of everything, along axes, and per IPU, tile or worker."""
 
 import math
 from typing import Any, Literal
@@ -18,7 +18,7 @@ from ipusim.ir.program import Reduce, Variable
 from ipusim.ir.types import BOOL, FLOAT16, FLOAT32, INT32
 
 Axis = int | tuple[int, ...] | None
-Per = Literal["tile", "worker"] | None
+Per = Literal["ipu", "tile", "worker"] | None
 
 
 def reduce(op: str, x: View, axis: Axis, keepdims: bool, per: Per) -> tuple[Variable, Shape]:
@@ -39,8 +39,8 @@ def reduce(op: str, x: View, axis: Axis, keepdims: bool, per: Per) -> tuple[Vari
         op, values = "add", View(apply("square", values))
     shape = tuple(1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes)
     if per is not None:
-        if per not in ("tile", "worker") or axis is not None or x._is_replicated:
-            raise refuse('per is "tile" or "worker". It takes no axis, and a tensor that is not replicated.')
+        if per not in ("ipu", "tile", "worker") or axis is not None or x._is_replicated:
+            raise refuse('per is "ipu", "tile" or "worker". It takes no axis, and a tensor that is not replicated.')
         result = _per_part(op, arranged(values), per)
         shape = result.shape
     elif math.prod(shape) == 1:
@@ -56,6 +56,13 @@ def reduce(op: str, x: View, axis: Axis, keepdims: bool, per: Per) -> tuple[Vari
 
 
 def _per_part(op: str, source: Variable, per: str) -> Variable:
+    if per == "ipu":
+        partial = _per_part(op, source, "tile")
+        _, firsts, ipus = np.unique(
+            partial.layout.tiles // current().machine.tiles_per_ipu, return_index=True, return_inverse=True
+        )
+        homes = partial.layout.tiles[firsts[ipus]]
+        return _segments(op, partial, np.arange(len(ipus)), ipus, homes)[0] if len(ipus) else partial
     tiles, parts = source.layout.tiles, 1 if per == "tile" else current().machine.workers
     layout = Layout.from_counts(np.full(len(tiles), parts), tiles)
     if per == "tile":

@@ -1,19 +1,20 @@
 """Tensors on the tiles, with the interface of a NumPy array."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ipusim.dsl import elementwise
+from ipusim.dsl import elementwise, indexing
 from ipusim.dsl.mappings import Mapping, layout_of
-from ipusim.dsl.memories import RemoteTensor, to_remote
+from ipusim.dsl.memories import HostTensor, RemoteTensor, to_host, to_remote
 from ipusim.dsl.operators import Operators, clip
 from ipusim.dsl.program import refuse
 from ipusim.dsl.reductions import Axis, Per, reduce
 from ipusim.dsl.view import View, arranged, gather
-from ipusim.ir.types import DTypeLike, as_dtype
+from ipusim.ir.types import BOOL, DTypeLike, as_dtype
 
 # NumPy functions that tensors implement. The modules that define them add their entries.
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -35,7 +36,7 @@ def _reduction(op: str, doc: str) -> Callable[..., "Tensor"]:
     def method(self: "Tensor", axis: Axis = None, *, keepdims: bool = False, per: Per = None) -> "Tensor":
         return Tensor(*reduce(op, self, axis, keepdims, per))
 
-    method.__doc__ = f'{doc}, over everything, along `axis`, or `per` "tile" or "worker".'
+    method.__doc__ = f'{doc}, over everything, along `axis`, or `per` "ipu", "tile" or "worker".'
     return method
 
 
@@ -83,6 +84,13 @@ class Tensor(View, Operators):
         """A copy in remote memory."""
         return to_remote(self)
 
+    def to_host(self) -> HostTensor:
+        """A copy in host memory."""
+        return to_host(self)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
     def copy(self) -> "Tensor":
         return self.astype(self.dtype)
 
@@ -103,7 +111,8 @@ class Tensor(View, Operators):
         return Tensor(arranged(self)).reshape(wanted)
 
     def ravel(self) -> "Tensor":
-        return Tensor(arranged(self), (self.size,))
+        probe = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self._strides or (0,) * self.ndim)
+        return (self if self._is_whole or probe.flags.c_contiguous else Tensor(arranged(self))).reshape(-1)
 
     def flatten(self) -> "Tensor":
         return self.copy().ravel()
@@ -116,6 +125,9 @@ class Tensor(View, Operators):
 
     def squeeze(self, axis: Axis = None) -> "Tensor":
         return self._rearranged(lambda probe: probe.squeeze(axis))
+
+    def swapaxes(self, first: int, second: int) -> "Tensor":
+        return self._rearranged(lambda probe: probe.swapaxes(first, second))
 
     sum = _reduction("add", "The sum")
     prod = _reduction("multiply", "The product")
@@ -132,7 +144,20 @@ class Tensor(View, Operators):
         mean: Tensor = total / (self.size // total.size if total.size else 1)
         return mean.astype(self.dtype) if self.dtype.is_float else mean
 
+    def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
+        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+        total = (wide - wide.mean(axis, keepdims=True)).sum_of_squares(axis, keepdims=keepdims)
+        variance: Tensor = total / (self.size // total.size - ddof if total.size else 1)
+        return variance.astype(self.dtype) if self.dtype.is_float else variance
+
+    def std(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
+        return self._apply("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
+
     def __getitem__(self, key: Any) -> "Tensor":
+        if found := self._run_time_index(key):
+            view, axis, index, rest = found
+            picked = Tensor(*indexing.pick(view, axis, index))
+            return picked[rest] if rest else picked
         if not _is_basic(key):
             return Tensor(gather(self._variable, self._chosen(key)))
         view = self._sliced(key)
@@ -141,6 +166,19 @@ class Tensor(View, Operators):
         return view.copy() if by_value else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, Tensor) and key.dtype is BOOL and key.shape == self.shape[: key.ndim]:
+            if np.size(value) != 1:
+                raise refuse("a mask takes one value. For more, write `x[...] = np.where(mask, y, x)`.")
+            chosen = Tensor(elementwise.apply("cast", value, dtype=self.dtype))
+            self[...] = self._apply("where", key[(..., *[None] * (self.ndim - key.ndim))], chosen, self)
+            return
+        if found := self._run_time_index(key):
+            view, axis, index, rest = found
+            if rest:
+                changed = Tensor(*indexing.pick(view, axis, index))
+                changed[rest], value = value, changed
+            indexing.place(view, axis, index, value)
+            return
         if not _is_basic(key):
             elementwise.assign(self, value, self._chosen(key))
             return
@@ -159,8 +197,9 @@ class Tensor(View, Operators):
 
     def __bool__(self) -> bool:
         raise refuse(
-            f"{_NOT_YET}, so Python's if, while, and, or, not, min and max cannot test it. Write `with if_(condition):` "
-            "or `with while_(lambda: condition):`, combine conditions with &, | and ~, and choose values with np.where."
+            f"{_NOT_YET}, so Python's if, while, and, or, not, min and max cannot test it. Write "
+            "`with if_(condition):` or `with while_(lambda: condition):`, combine conditions with &, | and ~, and "
+            "choose values with np.where."
         )
 
     def __index__(self) -> int:
@@ -175,11 +214,18 @@ class Tensor(View, Operators):
     def __format__(self, spec: str) -> str:
         raise refuse(f'{_NOT_YET}, so it cannot go in an f-string. Write ipusim.print("x = {{}}", x).')
 
+    def dot(self, other: Any) -> Any:
+        return NUMPY_FUNCTIONS[np.dot](self, other)
+
     def __matmul__(self, other: Any) -> Any:
         return NUMPY_FUNCTIONS[np.matmul](self, other)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in NUMPY_FUNCTIONS:
+            try:
+                inspect.signature(NUMPY_FUNCTIONS[function]).bind(*args, **options)
+            except TypeError as error:
+                raise refuse(f"numpy.{function.__name__} on tensors: {error}.") from None
             return NUMPY_FUNCTIONS[function](*args, **options)
         return super().__array_function__(function, types, args, options)
 
@@ -204,12 +250,26 @@ class Tensor(View, Operators):
         parts = key if isinstance(key, tuple) else (key,)
         return self._rearranged(lambda probe: probe[parts if Ellipsis in parts else (*parts, ...)])
 
+    def _run_time_index(self, key: Any) -> "tuple[Tensor, int, View, tuple[Any, ...]] | None":
+        """The view that the rest of the key makes, its first tensor's axis, that tensor, and a key for the others."""
+        parts = key if isinstance(key, tuple) else (key,)
+        if any(isinstance(end, View) for p in parts if isinstance(p, slice) for end in (p.start, p.stop, p.step)):
+            raise refuse("a slice's length must be known while tracing. Use ipusim.ops.dynamic_slice.")
+        indices = [part for part in parts if isinstance(part, View)]
+        if not indices:
+            return None
+        plain = tuple(slice(None) if isinstance(part, View) else part for part in parts)
+        if not _is_basic(plain):
+            raise refuse("a tensor and an array cannot be indices together. Index in two steps.")
+        view, kept = self._sliced(plain), [part for part in parts if not isinstance(part, int | np.integer)]
+        axes: list[Any] = []
+        for part in kept:
+            skipped = view.ndim - len(kept) + 1 if part is Ellipsis else 1
+            axes += [part] if isinstance(part, View) else [slice(None)] * skipped
+        axis = next(axis for axis, part in enumerate(axes) if isinstance(part, View))
+        return view, axis, indices[0], (*axes[:axis], *axes[axis + 1 :]) if indices[1:] else ()
+
     def _chosen(self, key: Any) -> np.ndarray:
-        if any(isinstance(part, View) for part in (key if isinstance(key, tuple) else (key,))):
-            raise refuse(
-                "exchanges are planned before the program runs, so a tensor cannot be an index. Use np.where for a "
-                "mask, a codelet for a tile's own data, or ipusim.ops (dynamic_slice, gather, scatter)."
-            )
         try:
             return np.asarray(self._elements()[key])
         except IndexError as error:
@@ -236,6 +296,8 @@ NUMPY_FUNCTIONS |= {
     for function in (np.transpose, np.swapaxes, np.moveaxis, np.squeeze, np.expand_dims, np.broadcast_to, np.flip)
 }
 NUMPY_FUNCTIONS |= {
-    getattr(np, name): getattr(Tensor, name) for name in "sum prod min max all any mean reshape ravel copy".split()
+    getattr(np, name): getattr(Tensor, name)
+    for name in "sum prod min max all any mean var std reshape ravel copy astype".split()
 }
+NUMPY_FUNCTIONS |= {np.amin: Tensor.min, np.amax: Tensor.max}
 NUMPY_FUNCTIONS |= {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim, np.size: lambda x: math.prod(x.shape)}

@@ -30,9 +30,9 @@ class Builder:
     def assign(self, target: Reg, value: Atom) -> None:
         self.emit(Op(target, "copy", (value,)))
 
-    def load(self, buffer: Buffer, index: Atom) -> Reg:
+    def load(self, buffer: Buffer, index: Atom, input: str = "") -> Reg:
         out = self.register(buffer.dtype)
-        self.emit(Load(out, buffer, index))
+        self.emit(Load(out, buffer, index, input))
         return out
 
     def size(self, buffer: Buffer, row: int = 1) -> Atom:

@@ -30,7 +30,7 @@ class Variable:
     """Storage on the tiles, or off them in `space` "host" or "remote".
 
     A `pinned` variable is set before a run: it has initial data, or is an input. A `persistent` one also keeps
-    its value from one run to the next.
+    its value from one run to the next. A `parameter` holds a function's argument.
     """
 
     id: int
@@ -42,6 +42,7 @@ class Variable:
     space: Literal["tile", "host", "remote"] = "tile"
     pinned: bool = False
     persistent: bool = False
+    parameter: bool = False
 
     def __repr__(self) -> str:
         return f"{self.name}#{self.id}"

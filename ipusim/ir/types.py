@@ -40,9 +40,25 @@ class DType(enum.Enum):
 
     __str__ = __repr__
 
+    def __eq__(self, other: object) -> bool:
+        """As with NumPy's types, `x.dtype == np.float32` and `x.dtype == "float32"` can hold."""
+        if isinstance(other, str):
+            return other == self.value
+        return self is other or (isinstance(other, type | np.dtype) and self.storage == other)
+
+    __hash__ = enum.Enum.__hash__
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Lets NumPy take this as a type, as in `np.zeros(3, x.dtype)`."""
+        return self.host
+
     def __call__(self, value: Any) -> Any:
-        """Convert a tensor, or a value in a codelet, to this type."""
-        return value.astype(self)
+        """Convert a tensor, a value in a codelet, a number or an array to this type."""
+        if not isinstance(value, int | float | list | tuple | np.generic | np.ndarray):
+            return value.astype(self)
+        converted = self.decode(self.encode(value)) if self.is_float else np.array(value, self.host)
+        return converted if converted.ndim else _FIRM_SCALARS.get(self, self.host.type)(converted)
 
     def encode(self, values: Any) -> np.ndarray:
         """Host values as they are stored on a tile."""
@@ -64,6 +80,22 @@ class DType(enum.Enum):
 BOOL, INT32, INT64 = DType.BOOL, DType.INT32, DType.INT64
 FLOAT16, FLOAT32, TWOFLOAT32, FLOAT64 = DType.FLOAT16, DType.FLOAT32, DType.TWOFLOAT32, DType.FLOAT64
 
+
+# NumPy's 64-bit scalars adapt to the operand beside them, as Python's numbers do. These keep their `element` type.
+class _Int64(np.int64):
+    element = INT64
+
+
+class _Float64(np.float64):
+    element = FLOAT64
+
+
+class _TwoFloat32(np.float64):
+    element = TWOFLOAT32
+
+
+_FIRM_SCALARS: dict[DType, type] = {scalar.element: scalar for scalar in (_Int64, _Float64, _TwoFloat32)}
+
 type_order = {dtype: rank for rank, dtype in enumerate(DType)}
 DTypeLike = DType | str | type | np.dtype
 
@@ -77,6 +109,11 @@ def as_dtype(dtype: DTypeLike) -> DType:
         return DType(dtype if isinstance(dtype, str) else np.dtype(dtype).name)
     except (ValueError, TypeError):
         raise TraceError(f"An IPU has no type {dtype!r}. Use one of: {', '.join(map(str, DType))}.") from None
+
+
+def type_of_data(data: Any) -> DType:
+    """The element type of a tensor, a NumPy array or a scalar."""
+    return getattr(data, "element", None) or as_dtype(data.dtype)
 
 
 def promote(a: DType, b: DType, c_like: bool = False) -> DType:

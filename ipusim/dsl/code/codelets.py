@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
@@ -71,7 +72,7 @@ class Codelet:
                 if access in ("Out", "InOut") and value is not None and not isinstance(value, tuple | list):
                     raise refuse(f"argument '{name}' of '{self.__name__}' is written, so it must be a tensor.")
                 return value
-            variable = _in_whole_rows(value)
+            variable = in_whole_rows(value)
             if variable not in variables:
                 variables.append(variable)
             buffer = _buffer(variables, variable)
@@ -90,7 +91,7 @@ class Codelet:
     def _access(self, name: str) -> str:
         annotation = self._signature.parameters[name].annotation
         text = annotation if isinstance(annotation, str) else repr(annotation)
-        return next((access for access in ("InOut", "Out") if access in text), "In")
+        return next((access for access in ("InOut", "Out") if re.search(rf"\b{access}\b", text)), "In")
 
     def _where_to_run(self, kernel: Kernel, variables: list[Variable], written: set[Buffer]) -> np.ndarray | None:
         layouts = {v.layout.extent_key: v.layout for v in variables if not v.layout.replicated}
@@ -102,8 +103,8 @@ class Codelet:
                 or any(isinstance(s, Op) and s.op == "tile_id" for s in walk(kernel.body))
             ):
                 raise refuse(
-                    f"codelet '{self.__name__}' writes the replicated tensor '{shared[0].name}', whose copies would then "
-                    "differ between tiles. Give it a mapping such as counts([1] * tiles), and reduce it afterwards."
+                    f"codelet '{self.__name__}' writes the replicated tensor '{shared[0].name}', whose copies would "
+                    "then differ between tiles. Give it a mapping such as counts([1] * tiles), and reduce it later."
                 )
             return None
         if self._tiles is not None:
@@ -156,7 +157,7 @@ def codelet(function: Any = None, /, *, kind: Kind = "single") -> Any:
     return functools.partial(Codelet, kind=kind) if function is None else Codelet(function, kind)
 
 
-def _in_whole_rows(view: View) -> Variable:
+def in_whole_rows(view: View) -> Variable:
     """The view as a variable with no row split between tiles. A split row goes to the tile of its first element."""
     if view._storage.space != "tile":
         raise refuse(f"'{view.name}' is in {view._storage.space} memory. Bring it to the tiles with .to_tiles().")

@@ -94,7 +94,10 @@ class Expressions:
                     self.value(node.test), lambda: self.value(node.body), lambda: self.value(node.orelse)
                 )
             case ast.Call():
-                options = {keyword.arg: self.value(keyword.value) for keyword in node.keywords if keyword.arg}
+                options: dict[str, Any] = {}
+                for keyword in node.keywords:
+                    given = self.value(keyword.value)
+                    options |= {keyword.arg: given} if keyword.arg else given
                 return self._call(self.value(node.func), self._values(node.args), options)
             case ast.JoinedStr():
                 text = Text.join("", [Text.of(self.value(part)) for part in node.values])
@@ -176,13 +179,16 @@ class Expressions:
         if isinstance(function, Function):
             return self.inline(function, args, options)
         if isinstance(function, DType) or (isinstance(function, type) and issubclass(function, np.number | np.bool_)):
-            return cast(*args, as_dtype(function))
+            (number,) = args
+            return cast(number, as_dtype(function))
         if function is builtins.print:
             return emit_print(*args, **options)
         if getattr(function, "__module__", None) == "ipusim.dsl.host":
             return emit_print(_formatted(*args)) if function.__name__ == "print" else _not_in_codelets(function)
         if isinstance(function, functools.partial):
             return self._call(function.func, [*function.args, *args], function.keywords | options)
+        if function in (reversed, enumerate, zip) and any(isinstance(a, range) and len(a) > _MAX_TABLE for a in args):
+            symbolic = True
         if symbolic and isinstance(function, type | type(len)) and function in BUILT_INS:
             return BUILT_INS[function](*args, **options)
         if isinstance(function, MethodType) and not is_symbolic(function.__self__):
@@ -192,14 +198,14 @@ class Expressions:
             return function(*args, **options)
         if function.__module__ and function.__module__.startswith(_CALLED_DIRECTLY):
             return function(*args, **options)
-        if not symbolic:
+        if not symbolic and "print" not in function.__code__.co_names:
             # Any Python may compute a constant. A function that turns out to need the device is inlined instead.
             try:
                 with self.out.nested() as emitted:
                     result = function(*args, **options)
                 if not emitted:
                     return result
-            except (TraceError, AttributeError):
+            except (TraceError, AttributeError, TypeError):
                 pass
         return self.inline(parse(function), args, options)
 

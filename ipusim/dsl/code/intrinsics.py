@@ -32,6 +32,11 @@ def worker_id() -> Any:
     return 0 if worker is None else Value(worker)
 
 
+def worker_count() -> int:
+    """How many workers a tile has. It is known when the codelet is translated."""
+    return emitter().workers
+
+
 def worker_range(*bounds: Any) -> Any:
     """This worker's part of `range(*bounds)`. Of n iterations, each worker in turn takes the next ceil(n / workers)."""
     if emitter().worker is None:
@@ -132,10 +137,17 @@ def _nth(span: Span, n: Any) -> Any:
     return _item(span, n if plain else span.start + n * span.step)
 
 
+def _unshared(values: Any, function: str) -> Span:
+    span = as_span(values)
+    if span.role != "plain":
+        raise TraceError(f"{function} cannot take worker_range or workers. Loop over indices, with a step if need be.")
+    return span
+
+
 def _reversed(values: Any) -> Any:
     if isinstance(values, tuple | list):
         return reversed(values)
-    span = as_span(values)
+    span = _unshared(values, "reversed")
     if isinstance(span.step, int) and span.step == 1:
         return replace(span, start=span.stop - 1, stop=span.start - 1, step=-1)
     return Span(trip_count(span) - 1, -1, -1, span.role, lambda n: _nth(span, n))
@@ -151,13 +163,17 @@ def _enumerate(values: Any, start: Any = 0) -> Any:
 def _zip(*sequences: Any, strict: bool = False) -> Any:
     if all(isinstance(values, tuple | list) for values in sequences):
         return zip(*sequences, strict=strict)
-    spans = [as_span(values) for values in sequences]
+    spans = [_unshared(values, "zip") for values in sequences]
     count = functools.reduce(np.minimum, map(trip_count, spans))
     return Span(0, count, item=lambda n: tuple(_nth(span, n) for span in spans))
 
 
 def _extreme(name: str) -> Callable[..., Any]:
     return lambda *values: functools.reduce(functools.partial(apply, name), values[0] if len(values) == 1 else values)
+
+
+def _logical(name: str, start: bool) -> Callable[[Any], Any]:
+    return lambda values: functools.reduce(functools.partial(apply, name), values, start)
 
 
 def _to_integer(x: Any) -> Value:
@@ -182,6 +198,8 @@ BUILT_INS |= {
     builtins.zip: _zip,
     builtins.min: _extreme("minimum"),
     builtins.max: _extreme("maximum"),
+    builtins.any: _logical("logical_or", False),
+    builtins.all: _logical("logical_and", True),
     builtins.int: _to_integer,
     builtins.float: lambda x: x if isinstance(x, Value) and x.dtype.is_float else cast(x, FLOAT32),
     builtins.bool: lambda x: cast(x, BOOL),

@@ -10,7 +10,7 @@ import builtins
 from collections.abc import Iterable
 from typing import Any
 
-from ipusim.dsl.code.values import Value, cast, emitter, is_number, operand
+from ipusim.dsl.code.values import Array, Value, cast, emitter, is_number, operand
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import natural_type
 from ipusim.ir.code import Reg
@@ -64,7 +64,7 @@ class Names:
     def write(self, name: str, value: Any) -> None:
         facts, key = self.facts, (self.path, name)
         self.values[name] = value
-        if not is_number(value):
+        if not is_number(value) or isinstance(value, Array):
             facts.learned |= key in facts.in_registers and key not in facts.not_numbers
             facts.not_numbers.add(key)
             return
@@ -77,16 +77,20 @@ class Names:
 
     def forget(self, names: Iterable[str]) -> None:
         """These names may have been assigned on some paths to here."""
-        self.values |= {name: _IN_REGISTER for name in names if self.values.get(name) is not _PRIVATE}
+        self.values |= {name: _IN_REGISTER for name in self._rebindable(names) if self.values.get(name) is not _PRIVATE}
 
     def make_private(self, names: Iterable[str]) -> None:
-        self.values |= dict.fromkeys(names, _PRIVATE)
+        self.values |= dict.fromkeys(self._rebindable(names), _PRIVATE)
 
     def merge(self, other: dict[str, Any]) -> None:
         """Join another path into this one."""
         for name in self.values.keys() | other.keys():
             if self.values.get(name, _IN_REGISTER) is not other.get(name, _IN_REGISTER) or name not in self.values:
                 self.values[name] = _IN_REGISTER
+
+    def _rebindable(self, names: Iterable[str]) -> list[str]:
+        """`total += x` writes through to a scalar tensor, so that name keeps its meaning."""
+        return [name for name in names if not (isinstance(old := self.values.get(name), Array) and old.scalar)]
 
     def _register(self, name: str) -> Reg:
         dtype = self.facts.types.get((self.path, name), INT32)

@@ -47,6 +47,8 @@ def _names_in(code: CodeType) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _tree(code: CodeType, file: str) -> ast.FunctionDef:
+    if code.co_name == "<lambda>":
+        raise TraceError(f"{file}:{code.co_firstlineno}: a codelet must be a plain function, made with def.")
     try:
         lines, first = inspect.getsourcelines(code)
     except OSError:
@@ -60,4 +62,6 @@ def _tree(code: CodeType, file: str) -> ast.FunctionDef:
     node = node.body[0] if indented else node
     if not isinstance(node, ast.FunctionDef):
         raise TraceError(f"{file}:{first}: a codelet must be a plain function, made with def.")
+    if node.name != code.co_name:
+        raise TraceError(f"{file}:{first}: the file has changed since '{code.co_name}' was defined. Import it again.")
     return ast.increment_lineno(node, first - 1 - indented)

@@ -1,6 +1,7 @@
 """Translates a codelet's statements, inlining the functions that it calls."""
 
 import ast
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from ipusim.dsl.code.expressions import OPERATORS, Expressions, unsupported
 from ipusim.dsl.code.intrinsics import as_span, trip_count
 from ipusim.dsl.code.names import Names, assigned_in
 from ipusim.dsl.code.source import Function
-from ipusim.dsl.code.values import Array, Span, Value, apply, cast, integer, is_number
+from ipusim.dsl.code.values import Array, Span, Value, apply, cast, integer
 from ipusim.errors import TraceError
 from ipusim.ir.code import Block, Check, Const, Exit, For, If, Location, Loop, Scope, Workers, walk
 from ipusim.ir.types import BOOL, INT32, INT64
@@ -59,9 +60,9 @@ class Body(Expressions):
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             old = self.names.values.get(target.id)
-            if isinstance(old, Array) and old.scalar and is_number(value):
+            if isinstance(old, Array) and old.scalar:
                 raise TraceError(f"this would only rebind '{target.id}'. To write the tensor, assign {target.id}[0].")
-            self.names.write(target.id, value[0] if isinstance(value, Array) and value.scalar else value)
+            self.names.write(target.id, _by_value(value))
         elif isinstance(target, ast.Subscript):
             self._array(target.value)[self.value(target.slice)] = value
         elif isinstance(target, ast.Tuple | ast.List):
@@ -141,7 +142,7 @@ class Body(Expressions):
             for position, item in enumerate(value):
                 self._keep(f"{name} {position}", item)
         elif value is not None:
-            self.names.write(name, value)
+            self.names.write(name, _by_value(value))
 
     def _result(self, name: str, like: Any) -> Any:
         if isinstance(like, tuple):
@@ -165,7 +166,7 @@ class Body(Expressions):
         return body_ends or otherwise_ends
 
     def _loop(self, node: ast.For | ast.While) -> None:
-        items = self.value(node.iter) if isinstance(node, ast.For) else None
+        items: Any = self.value(node.iter) if isinstance(node, ast.For) else None
         if isinstance(node, ast.For) and isinstance(items, Span) and items.role == "workers":
             self._workers(node)
             return
@@ -177,7 +178,7 @@ class Body(Expressions):
             elif isinstance(items, Span | Array | range):
                 self._for(node, as_span(items), after, assigned)
             else:
-                self._unrolled(node, list(items), after, assigned)
+                self._unrolled(node, list(itertools.islice(items, _MAX_UNROLLED + 1)), after, assigned)
             self._statements(node.orelse)
         self.out.where = where
         if self._scope(after, block):
@@ -264,6 +265,10 @@ class Body(Expressions):
         else:
             self.out.block += block
         return left
+
+
+def _by_value(value: Any) -> Any:
+    return value[0] if isinstance(value, Array) and value.scalar else value
 
 
 def _form(value: Any) -> Any:

@@ -122,7 +122,9 @@ class Array(Operators):
 
     def __getitem__(self, key: Any) -> Any:
         part = self._select(key)
-        return part if isinstance(part, Array) else Value(emitter().load(self.buffer, part))
+        if isinstance(part, Array):
+            return part
+        return Value(emitter().load(self.buffer, part, self.label if self.read_only else ""))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self.read_only:
@@ -133,6 +135,8 @@ class Array(Operators):
         emitter().emit(Store(self.buffer, part, cast(value, self.dtype).atom))
 
     def __iter__(self) -> Iterator[Any]:
+        if not isinstance(self.rows, Const):
+            raise TraceError(f"the length of '{self.label}' differs from tile to tile. Write a for loop over it.")
         return (self[row] for row in range(self.shape[0]))
 
     def _select(self, key: Any) -> "Array | Atom":
