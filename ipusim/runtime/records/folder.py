@@ -40,6 +40,11 @@ def claim(directory: str | Path) -> Path:
     return path
 
 
+def belongs_to_record(path: Path) -> bool:
+    real = Path(os.path.realpath(path.expanduser()))
+    return real.name in _FILES and bool(_summary(real.parent))
+
+
 def current(directory: Path, name: str) -> Path:
     incoming = directory / _INCOMING / name
     return incoming if os.path.exists(incoming) else directory / name

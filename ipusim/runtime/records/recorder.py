@@ -21,7 +21,7 @@ Channels = Mapping[str, Sequence[tuple[Any, ...]]]
 
 
 class Recorder:
-    """`details` go into the summary. `residual_channels` maps channels of (iteration, residual, ...) to solver types."""
+    """`details` go into the summary. `residual_channels` gives the solver type of each channel of residuals."""
 
     def __init__(self, directory: str | Path) -> None:
         # Claimed before the run, so that a long one is not started in vain.

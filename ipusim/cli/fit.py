@@ -1,0 +1,86 @@
+"""`ipusim fit`."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ipusim.cli import solve_options as shared
+from ipusim.cli.solve_options import option
+from ipusim.errors import DoesNotFitError
+
+if TYPE_CHECKING:
+    from ipusim.report import Fit
+
+__all__ = ["register"]
+
+_TENSORS_SHOWN = 15
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(fit)
+
+
+def fit(
+    config: shared.Config = None,
+    matrix: shared.MatrixFile = None,
+    poisson: shared.Grid = None,
+    rhs: shared.RightHandSide = None,
+    x0: shared.Guess = None,
+    tiles: shared.Tiles = None,
+    machine: shared.MachineName = "gc200",
+    partition: shared.Partition = None,
+    profile: Annotated[
+        str | None, option("Output", "-d", "--profile", metavar="DIR", help="Save a record for `ipusim report`.")
+    ] = None,
+    as_json: Annotated[bool, option("Output", "--json", help="Print one JSON object.")] = False,
+    plugins: shared.Plugins = None,
+) -> None:
+    """Show a solve's memory per tile and the fewest IPUs that hold it, without solving.
+
+    Exit status: 0 it fits; 2 it does not, or bad input.
+    """
+    from ipusim import report
+    from ipusim.runtime.records.folder import claim
+
+    shared.load_plugins(plugins)
+    settings = shared.problem_config(config, matrix, poisson, rhs, x0)
+    if profile:
+        claim(profile)
+    result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition)
+    print(json.dumps(_document(result), indent=2) if as_json else _text(result))
+    sys.stdout.flush()
+    if profile and result.record:
+        result.record.save(profile)
+    if not result.fits:
+        raise typer.Exit(DoesNotFitError.exit_status)
+
+
+def _document(result: "Fit") -> dict[str, Any]:
+    from ipusim.report import views
+
+    document = {"format": 1, "fits": result.fits, "fewest_ipus": result.fewest_ipus, "refusal": result.refusal}
+    if not (record := result.record):
+        return document
+    document |= {key: record.summary[key] for key in ("tiles", "ipus", "peak_tile_bytes", "tile_bytes", "fullest_tile")}
+    return document | {"overhead_bytes": views.overhead_bytes(record), "tensors": views.tensors(record)}
+
+
+def _text(result: "Fit") -> str:
+    from ipusim.report import text, views
+
+    fewest = ("Fewest IPUs", f"{result.fewest_ipus:,}" if result.fewest_ipus else "none found")
+    if not (record := result.record):
+        return f"{text.table([('Fits', 'no'), fewest], '<<')}\n\n{result.refusal}"
+    peaks, room = record["tiles"]["peak_bytes"].to_numpy(), record.summary["tile_bytes"]
+    over = f"no: {(peaks > room).sum():,} of {len(peaks):,} tiles are over, by up to {peaks.max() - room:,} bytes"
+    facts = [
+        ("Fits", "yes" if result.fits else over),
+        ("Problem", f"{views.title(record)} on {views.device(record)}"),
+        ("Solver", views.method(record.summary["config"]) or "the first that `ipusim solve` would try"),
+        ("Fullest tile", text.fullest_tile(record)),
+        ("Mean tile", f"{peaks.mean():,.0f} bytes"),
+        fewest,
+    ]
+    return f"{text.table(facts, '<<')}\n\n{text.memory(record, _TENSORS_SHOWN)}"

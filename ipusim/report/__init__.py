@@ -1,0 +1,22 @@
+"""What can be learnt from run records, and about solves without running them one by one."""
+
+from ipusim.report.fitting import Fit, fit
+from ipusim.report.page import write_page
+from ipusim.report.perfetto import write_trace
+from ipusim.report.repricing import reprice
+from ipusim.report.sweeping import plot_sweep, sweep
+from ipusim.report.text import compare, summarise
+from ipusim.runtime.records import Record
+
+__all__ = [
+    "Fit",
+    "Record",
+    "compare",
+    "fit",
+    "plot_sweep",
+    "reprice",
+    "summarise",
+    "sweep",
+    "write_page",
+    "write_trace",
+]

@@ -1,0 +1,146 @@
+"""The cycles that a recorded run would take on another machine, with the same plan and the same path through it."""
+
+import dataclasses
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ipusim.compiler import pricing
+from ipusim.compiler.traffic import Traffic
+from ipusim.compiler.work import RESOURCES
+from ipusim.errors import DoesNotFitError, InputError
+from ipusim.machine import Machine
+from ipusim.runtime.records import Record
+from ipusim.runtime.records.tables import PHASES
+
+# These shape the compiled program, its counts of work or its use of memory.
+PLAN_KEYS = ("tiles_per_ipu", "workers", "memory")
+_ANOTHER_MODEL = "it was made with another release's cost model"
+
+
+def reprice(record: Record, machine: Machine | str | Path | None = None, **changes: Any) -> Record:
+    """The record of the same run on `machine` (by default its own), with `changes` as for `Machine.load`."""
+    summary = record.summary
+    if summary["status"] != "completed":
+        raise _refusal(f"its status is '{summary['status']}', so it does not hold a whole run")
+    if "clock" in record["steps"]["kind"].to_pylist():
+        raise _refusal("the program reads the device's clock, so other prices could change what it does")
+    try:
+        old = Machine.model_validate(summary["machine"])
+    except ValueError:
+        raise _refusal(_ANOTHER_MODEL) from None
+    new = Machine.load(old if machine is None else machine, **changes)
+    if changes and "name" not in changes:
+        new = new.model_copy(update={"name": f"{new.name.removesuffix(' (changed)')} (changed)"})
+    new = new.holding(summary["tiles"])
+    _check_plan(record, old, new)
+
+    recorded = np.column_stack([record["supersteps"][f"{phase}_cycles"].to_numpy() for phase in PHASES])
+    counts, merged = record["supersteps"]["count"].to_numpy(), record["supersteps"]["merged"].to_numpy()
+    same_compute = old.compute == new.compute
+    if merged.any() and not same_compute:
+        raise _refusal("its work varied too much to be kept in full. Only clock, exchange and link costs can change")
+
+    def totals(prices: np.ndarray) -> np.ndarray:
+        cycles = prices * counts[:, None]
+        cycles[merged, 0] = recorded[merged, 0]
+        return cycles
+
+    if not np.array_equal(totals(_prices(record, old)), recorded):
+        raise _refusal(_ANOTHER_MODEL)
+    prices = _prices(record, new)
+    cycles = totals(prices)
+    total = int(cycles.sum())
+    tables = record.tables | {"supersteps": _with_cycles(record["supersteps"], cycles)}
+    tables |= _retimed(record, prices, merged, total)
+    if not same_compute:
+        tables["tiles"] = _replaced(record["tiles"], compute_cycles=[None] * summary["tiles"])
+        tables["supersteps"] = _replaced(tables["supersteps"], slowest_tile=[None] * len(counts))
+    changed = {
+        "cycles": total,
+        "device_seconds": total / new.clock,
+        "ipus": new.ipus,
+        "tile_bytes": new.tile_bytes,
+        "machine": new.model_dump(mode="json"),
+        "repriced_from": summary.get("repriced_from", old.name),
+    }
+    return Record(summary | changed, tables)
+
+
+def _refusal(cause: str) -> InputError:
+    return InputError(f"This run cannot be re-priced: {cause}. Run it again on the machine that you want.")
+
+
+def _check_plan(record: Record, old: Machine, new: Machine) -> None:
+    for key in PLAN_KEYS:
+        if getattr(old, key) != getattr(new, key):
+            raise _refusal(f"its plan depends on '{key}', which is {getattr(old, key)} and not {getattr(new, key)}")
+    remote = sum(row["total_bytes"] for row in record["memory"].to_pylist() if row["space"] == "remote")
+    for what, needed, room in (
+        ("fullest tile", record.summary["peak_tile_bytes"], new.tile_bytes),
+        ("remote memory", remote, new.remote_bytes * (new.ipus or 1)),
+    ):
+        if needed > room:
+            raise DoesNotFitError(
+                f"The recorded run does not fit: its {what} needs {needed:,} bytes, and has {room:,}."
+            )
+
+
+def _prices(record: Record, machine: Machine) -> np.ndarray:
+    """The cycles of each phase, for one execution of each row of the table `supersteps`."""
+    rows, work = record["supersteps"].to_pylist(), record["work"]
+    if set(work.column_names) != {"row", *RESOURCES}:
+        raise _refusal(_ANOTHER_MODEL)
+    prices = np.zeros((len(rows), len(PHASES)), np.int64)
+    amounts = np.column_stack([work[resource].to_numpy() for resource in RESOURCES])
+    np.maximum.at(prices[:, 0], work["row"].to_numpy(), pricing.compute_cycles(amounts, machine))
+    plan_of = record["steps"]["exchange_plan"].to_pylist()
+    exchanges = {
+        number: (pricing.exchange_cycles(traffic, machine), pricing.sync_cycles(traffic, machine))
+        for number, traffic in _traffic(record).items()
+    }
+    for price, row in zip(prices, rows, strict=True):
+        if row["kind"] == "superstep":
+            price[1:3] = exchanges[plan_of[row["step"]]]
+        else:
+            price[3] = pricing.transfer_cycles(row["bytes"] // row["count"], row["kind"], machine)
+    return prices
+
+
+def _traffic(record: Record) -> dict[int | None, Traffic | None]:
+    plans: dict[int, dict[str, Any]] = defaultdict(dict)
+    table = record["exchanges"]
+    for row, values in zip(table.drop_columns("values").to_pylist(), table["values"], strict=True):
+        array = values.values.to_numpy().reshape(row["shape"])
+        plans[row["exchange_plan"]][row["field"]] = array if array.ndim else int(array)
+    if any(plan.keys() != {field.name for field in dataclasses.fields(Traffic)} for plan in plans.values()):
+        raise _refusal(_ANOTHER_MODEL)
+    return {None: None, **{number: Traffic(**plan) for number, plan in plans.items()}}
+
+
+def _retimed(record: Record, prices: np.ndarray, merged: np.ndarray, total: int) -> dict[str, pa.Table]:
+    """Residuals' times are exact as far as the timeline goes, and in proportion after that."""
+    timeline, residuals = record["timeline"], record["residuals"]
+    rows = timeline["row"].to_numpy()
+    before = np.column_stack([timeline[f"{phase}_cycles"].to_numpy() for phase in PHASES])
+    after = prices[rows]
+    after[merged[rows], 0] = before[merged[rows], 0]
+    old, new = (np.concatenate([[0], np.cumsum(cycles.sum(axis=1))]) for cycles in (before, after))
+    times = np.interp(residuals["cycles"].to_numpy(), [*old, record.summary["cycles"]], [*new, total])
+    return {
+        "timeline": _replaced(_with_cycles(timeline, after), start=new[:-1]),
+        "residuals": _replaced(residuals, cycles=[None if np.isnan(time) else round(time) for time in times]),
+    }
+
+
+def _with_cycles(table: pa.Table, cycles: np.ndarray) -> pa.Table:
+    return _replaced(table, **{f"{phase}_cycles": column for phase, column in zip(PHASES, cycles.T, strict=True)})
+
+
+def _replaced(table: pa.Table, **columns: Any) -> pa.Table:
+    for name, values in columns.items():
+        table = table.set_column(table.column_names.index(name), name, pa.array(values, pa.int64()))
+    return table
