@@ -1,17 +1,46 @@
 """Op libraries in the manner of PopLibs, BLAS and portDNN, written in the public DSLs. See docs/ops.md."""
 
+from ipusim.ops import floats, nn, random, sparse
+from ipusim.ops.building import iota, one_hot, pad, scaled_add
 from ipusim.ops.conv.functions import convolution, convolution_filter_gradient, convolution_input_gradient
 from ipusim.ops.conv.problem import ConvolutionProblem, select_convolution
+from ipusim.ops.counting import histogram
+from ipusim.ops.indexing import dynamic_slice, dynamic_update, gather, scatter, sliceable
 from ipusim.ops.linalg.planner import MatmulPlan, plan_matmul
 from ipusim.ops.linalg.products import matmul
+from ipusim.ops.placement import copy_to_ipu, map_linearly, tile_imbalance
+from ipusim.ops.sorting import argmax, argmin, argsort, sort, sort_by_key, top_k
 
 __all__ = [
     "ConvolutionProblem",
     "MatmulPlan",
+    "argmax",
+    "argmin",
+    "argsort",
     "convolution",
     "convolution_filter_gradient",
     "convolution_input_gradient",
+    "copy_to_ipu",
+    "dynamic_slice",
+    "dynamic_update",
+    "floats",
+    "gather",
+    "histogram",
+    "iota",
+    "map_linearly",
     "matmul",
+    "nn",
+    "one_hot",
+    "pad",
     "plan_matmul",
+    "random",
+    "scaled_add",
+    "scatter",
     "select_convolution",
+    "sliceable",
+    "sort",
+    "sort_by_key",
+    "sparse",
+    "tile_imbalance",
+    "top_k",
 ]

@@ -1,0 +1,61 @@
+"""Planned exchanges that the ops share."""
+
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl import In, Mapping, Out, Tensor, by_owner, codelet, current_program, empty, linear, worker_range
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def parts_of(length: int, parts: int) -> np.ndarray:
+    """The part that each of `length` items is in, when they are cut into at most `parts` even runs."""
+    return np.arange(length) * min(parts, length) // max(length, 1)
+
+
+def splits(length: int, tiles: int) -> np.ndarray:
+    """The numbers of parts that a planner tries for an axis."""
+    return np.unique(np.geomspace(1, max(min(length, tiles), 1), 48).round().astype(np.int64))
+
+
+def is_on(x: Tensor, owners: np.ndarray) -> bool:
+    return not x.is_replicated and np.array_equal(x.owners(), owners)
+
+
+def placed(x: Tensor, owners: np.ndarray) -> Tensor:
+    """`x`, broadcast to the shape of `owners` and on those tiles, as a vector. It is `x` itself if that is there.
+
+    A codelet sees each tile's elements in row-major order, so a rectangle of `owners` is a dense local block.
+    """
+    if x.shape != owners.shape:
+        x = np.broadcast_to(x, owners.shape)  # type: ignore[assignment]
+    return (x if is_on(x, owners) else x.remap(by_owner(owners))).ravel()
+
+
+def mapped(x: Tensor, mapping: Mapping | None = None) -> Tensor:
+    """`x` with a mapping, or with the one that new tensors get, moved only if it must be."""
+    target = empty(x.shape, x.dtype, mapping, x.name)
+    if x.is_replicated if target.is_replicated else is_on(x, target.owners()):
+        return x
+    return x.remap(target.mapping)
+
+
+def sum_of_parts(parts: Tensor) -> Tensor:
+    """The sum over the first axis, with each result's terms sent to its tile as whole runs."""
+    if len(parts) == 1:
+        return parts[0]
+    total = empty(parts.shape[1:], parts.dtype, linear(range(current_program().tiles), grain=1), "sum")
+    add_parts(total.ravel(), placed(parts, np.broadcast_to(total.owners(), parts.shape)), len(parts))
+    return total
+
+
+@codelet(kind="workers")
+def add_parts(total: Out, parts: In, count: int) -> None:
+    for i in worker_range(len(total)):
+        value = parts[i]
+        for part in range(1, count):
+            value += parts[part * len(total) + i]
+        total[i] = value

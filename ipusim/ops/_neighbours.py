@@ -1,0 +1,94 @@
+"""The exchange behind pooling and fixed sparse products: each result row needs a known list of source rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ipusim.dsl import DType, Mapping, Tensor, by_owner, copy_blocks, current_program, empty, tensor, zeros
+from ipusim.ops._moving import ceil_div, splits
+
+
+class Neighbours:
+    """Result rows are cut into bands of equal work, and `width` columns into strips. A tile has one of each.
+
+    A tile is sent each source row that it needs once, however many of its results use it. Entry e of its row r, for e
+    in `range(spans[r, 0], spans[r, 1])`, is its row `slots[e]` of `fetch(source)`. With `block`, a result row is
+    really `block[0]` rows, and a source row `block[1]`.
+    """
+
+    def __init__(self, pattern: sparse.csr_array, width: int, block: tuple[int, int] = (1, 1)) -> None:
+        self._rows, self._sources = pattern.shape
+        self._width, self._block = width, block
+        bands = self._choose(pattern.nnz)
+        pointers = pattern.indptr.astype(np.int64)
+        self._band = (pointers[:-1] + np.arange(self._rows)) * bands // (pattern.nnz + self._rows)
+        self._entry_band = np.repeat(self._band, np.diff(pointers))
+        needed, slots = np.unique(self._entry_band * self._sources + pattern.indices, return_inverse=True)
+        self._needed_band, self._needed = np.divmod(needed, self._sources)
+        self.slots = self._table(
+            slots - np.searchsorted(self._needed_band, self._entry_band), self._entry_band, "slots"
+        )
+        spans = np.stack([pointers[:-1], pointers[1:]], 1) - np.searchsorted(self._entry_band, self._band)[:, None]
+        self.spans = self._table(spans, self._band, "spans")
+
+    def _choose(self, entries: int) -> int:
+        """Settle the strips so that a tile holds the least, and give the number of bands."""
+        tiles, (high, deep) = current_program().tiles, self._block
+        strip = ceil_div(self._width, splits(self._width, tiles))
+        bands = np.minimum(tiles // ceil_div(self._width, strip), self._rows)
+        rows = np.minimum(entries / bands, self._sources) * deep + ceil_div(self._rows, bands) * high
+        best = np.argmin(entries / bands * (high * deep + 1) + rows * (strip + 2 * (strip < self._width)))
+        self._strip, self._strips = int(strip[best]), int(ceil_div(self._width, strip[best]))
+        return int(bands[best])
+
+    def fetch(self, source: Tensor) -> Tensor:
+        """Each tile's source rows, as (rows * block[1], strip)."""
+        rows = _expanded(self._needed, self._block[1])
+        make = empty if self._strip * self._strips == self._width else zeros
+        mapping = self._mapping(np.repeat(self._needed_band, self._block[1]))
+        local = make((self._strips * len(rows), self._strip), source.dtype, mapping, "neighbours")
+        copy_blocks(source.ravel(), local, *self._runs(rows), halo=False)
+        return local
+
+    def per_entry(self, values: Tensor) -> Tensor:
+        """A tensor with a row for each entry, on the tiles that work on it."""
+        shape = (self._strips * len(values), *values.shape[1:])
+        local, strip = empty(shape, values.dtype, self._mapping(self._entry_band), values.name), np.arange(self._strips)
+        copy_blocks(values.ravel(), local, 0, strip * values.size, values.size, halo=False)
+        return local
+
+    def source_rows(self) -> Tensor:
+        """Which source row each fetched row is."""
+        return self._table(self._needed, self._needed_band, "source rows")
+
+    def result_rows(self) -> Tensor:
+        return self._table(np.arange(self._rows), self._band, "result rows")
+
+    def results(self, dtype: DType, name: str) -> Tensor:
+        """Room for each tile's results, as (rows * block[0], strip)."""
+        bands = np.repeat(self._band, self._block[0])
+        return empty((self._strips * len(bands), self._strip), dtype, self._mapping(bands), name)
+
+    def collect(self, results: Tensor, shape: tuple[int, ...], mapping: Mapping | None = None) -> Tensor:
+        out = empty(shape, results.dtype, mapping, results.name)
+        whole, local, lengths = self._runs(np.arange(self._rows * self._block[0]))
+        copy_blocks(results, out, local, whole, lengths, halo=False)
+        return out
+
+    def _runs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each strip of these rows starts in the whole tensor and in the tiles' copy, and its length."""
+        left = np.arange(self._strips)[:, None] * self._strip
+        local = np.arange(self._strips * len(rows)).reshape(self._strips, -1) * self._strip
+        return rows * self._width + left, local, np.minimum(self._strip, self._width - left)
+
+    def _mapping(self, bands: np.ndarray) -> Mapping:
+        return by_owner(np.arange(self._strips)[:, None] * (self._band[-1] + 1) + bands)
+
+    def _table(self, values: np.ndarray, bands: np.ndarray, name: str) -> Tensor:
+        kind: Any = np.uint16 if values.max(initial=0) < 1 << 16 else np.int32
+        return tensor(np.concatenate([values] * self._strips), kind, self._mapping(bands), name)
+
+
+def _expanded(blocks: np.ndarray, size: int) -> np.ndarray:
+    return (blocks[:, None] * size + np.arange(size)).ravel()

@@ -1,0 +1,352 @@
+"""Indices that are known only when the program runs.
+
+Exchanges are planned beforehand, so no tile can ask for a row. Instead the table is cut into blocks of rows and
+columns, the indices into parts, and a tile takes one block and one part. It serves the indices that fall in its block,
+and a second step settles which tile's answer counts.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ipusim.dsl import (
+    In,
+    InOut,
+    Mapping,
+    Out,
+    Tensor,
+    bool_,
+    by_owner,
+    codelet,
+    current_program,
+    empty,
+    int32,
+    refuse,
+    replicated,
+    tensor,
+    worker_id,
+    worker_range,
+    zeros,
+)
+from ipusim.ops._arguments import (
+    as_integers,
+    as_tensor,
+    axis_of,
+    converted,
+    expect_broadcast,
+    one_of,
+    require,
+    shape_of,
+    whole_number,
+)
+from ipusim.ops._moving import ceil_div, is_on, mapped, parts_of, placed, splits
+from ipusim.ops.building import iota
+
+_COMBINE = {"replace": None, "add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
+# What one more run in an exchange costs, in elements.
+_RUN = 4
+
+
+def gather(x: Any, indices: Any, axis: int = 0) -> Tensor:
+    """As `np.take(x, indices, axis)`. Negative indices count from the end, and one out of range stops the run."""
+    x = as_tensor(x)
+    axis = axis_of("gather", x, axis)
+    return _gather(x, _checked("gather", indices, x.shape[axis]), axis)
+
+
+def scatter(x: Tensor, indices: Any, values: Any, axis: int = 0, op: str = "replace") -> None:
+    """Write `values` in place, where `gather(x, indices, axis)` would read.
+
+    `op` is "replace", "add", "multiply", "min" or "max". Every repeat of an index counts; in "replace" the last wins.
+    """
+    _check_target("scatter", x)
+    one_of("scatter", "op", op, _COMBINE)
+    axis = axis_of("scatter", x, axis)
+    _scatter("scatter", x, _checked("scatter", indices, x.shape[axis]), values, axis, _COMBINE[op])
+
+
+def dynamic_slice(x: Any, start: Any, size: Any, axis: Any = 0, *, wrap: bool = False) -> Tensor:
+    """A copy of `size` entries from `start`, a number or a one-element tensor. Give tuples to slice several axes.
+
+    A slice that leaves the tensor stops the run, unless it is to `wrap` round.
+    """
+    x = as_tensor(x)
+    for along, positions in _windows("dynamic_slice", x, start, size, axis, wrap):
+        x = _gather(x, positions, along)
+    return x
+
+
+def dynamic_update(x: Tensor, update: Any, start: Any, axis: Any = 0, *, wrap: bool = False) -> None:
+    """Write `update`, which has as many axes as `x`, in place where `dynamic_slice` would read it."""
+    _check_target("dynamic_update", x)
+    update = update if isinstance(update, Tensor) else tensor(update, x.dtype)
+    axes = [axis_of("dynamic_update", x, each) for each in _several(axis)]
+    if update.ndim != x.ndim:
+        raise refuse(f"dynamic_update needs an update with the {x.ndim} axes of '{x.name}', not shape {update.shape}.")
+    windows = _windows("dynamic_update", x, start, [update.shape[each] for each in axes], axes, wrap)
+    nested = [x]
+    for along, positions in windows[:-1]:
+        nested.append(_gather(nested[-1], positions, along))
+    for target, (along, positions) in zip(nested[::-1], windows[::-1], strict=True):
+        _scatter("dynamic_update", target, positions, update, along, None)
+        update = target
+
+
+def sliceable(shape: Any, axis: int = 0, lookups: int = 1) -> Mapping:
+    """The mapping in which a tensor stays where it is when `lookups` entries along `axis` are read or written."""
+    lengths = list(shape_of("sliceable", shape))
+    axis = whole_number("sliceable", "axis", axis, -len(lengths), len(lengths) - 1)
+    rows = lengths.pop(axis)
+    if not rows * math.prod(lengths):
+        return replicated()
+    grid, _ = _Grid.best(rows, math.prod(lengths), whole_number("sliceable", "lookups", lookups, 1), one_part=True)
+    return by_owner(np.moveaxis(grid.table_owners().reshape(rows, *lengths), 0, axis))
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Tile (part, block, strip) has that part of the indices, and that block of rows and strip of columns."""
+
+    rows: int
+    columns: int
+    lookups: int
+    parts: int
+    height: int
+    strips: int
+
+    @staticmethod
+    def best(rows: int, columns: int, lookups: int, one_part: bool) -> tuple["_Grid", tuple[int, int]]:
+        """The grid in which a tile handles the fewest elements; and how many, of the table and otherwise."""
+        tiles = current_program().tiles
+        blocks, strips = (each.ravel() for each in np.meshgrid(splits(rows, tiles), splits(columns, tiles)))
+        blocks, strips = blocks[blocks * strips <= tiles], strips[blocks * strips <= tiles]
+        parts = np.ones_like(blocks) if one_part else np.minimum(tiles // (blocks * strips), lookups)
+        height, share = ceil_div(rows, blocks), ceil_div(lookups, parts)
+        width = ceil_div(columns, strips) + _RUN * (strips > 1)
+        table = height * width
+        rest = share * (1 + width) + (blocks > 1) * blocks * (ceil_div(share, blocks) * width + _RUN)
+        i = np.argmin(table + rest)
+        return _Grid(rows, columns, lookups, int(parts[i]), int(height[i]), int(strips[i])), (table[i], rest[i])
+
+    @staticmethod
+    def choose(table: Tensor, lookups: int) -> "_Grid":
+        sizes = len(table), table.size // len(table), lookups
+        (free, free_cost), (resting, cost) = _Grid.best(*sizes, one_part=False), _Grid.best(*sizes, one_part=True)
+        in_place = is_on(table, resting.table_owners().reshape(table.shape))
+        return resting if sum(cost[in_place:]) <= sum(free_cost) else free
+
+    @property
+    def blocks(self) -> int:
+        return int(ceil_div(self.rows, self.height))
+
+    def owners(self, part: Any, block: Any, strip: Any = None) -> np.ndarray:
+        """With no `strip`, there is a last axis for the columns."""
+        if strip is None:
+            part, block = np.expand_dims(part, -1), np.expand_dims(block, -1)
+            strip = parts_of(self.columns, self.strips)
+        return np.asarray((part * self.blocks + block) * self.strips + strip)
+
+    def table_owners(self) -> np.ndarray:
+        """For a copy of the table for each part."""
+        return self.owners(np.arange(self.parts)[:, None], np.arange(self.rows) // self.height)
+
+    def lookup_owners(self) -> np.ndarray:
+        """For a row for each block and index."""
+        return self.owners(parts_of(self.lookups, self.parts), np.arange(self.blocks)[:, None])
+
+    def share_out(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """Each tile's indices, and the first row and the width of its block."""
+        block, strip = np.arange(self.blocks)[:, None, None], np.arange(self.strips)[:, None]
+        _, tile_block, tile_strip = np.indices((self.parts, self.blocks, self.strips)).reshape(3, -1)
+        corners = np.stack([tile_block * self.height, np.bincount(parts_of(self.columns, self.strips))[tile_strip]], 1)
+        return (
+            placed(indices.reshape(-1), self.owners(parts_of(self.lookups, self.parts), block, strip)),
+            tensor(corners, int32, by_owner(np.arange(len(corners))), "table block"),
+        )
+
+
+def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    table = _axis_first(x, axis)
+    shape = (*indices.shape, *table.shape[1:])
+    if not math.prod(shape):
+        rows = empty(shape, x.dtype)
+    elif x.is_replicated:
+        width = table.size // len(table)
+        mapping = replicated() if indices.is_replicated else by_owner(np.repeat(indices.owners(), width))
+        rows = empty(shape, x.dtype, mapping, "gather")
+        look_up(rows.ravel(), table.ravel(), indices.ravel(), ((0, width),), len(table), _workers())
+    else:
+        rows = _gather_rows(table, indices).reshape(shape)
+    result: Any = np.moveaxis(rows, range(indices.ndim), range(axis, axis + indices.ndim))
+    return as_tensor(result) if x.is_replicated else mapped(result)
+
+
+def _gather_rows(table: Tensor, indices: Tensor) -> Tensor:
+    grid = _Grid.choose(table, indices.size)
+    copies = placed(table[None], grid.table_owners().reshape(grid.parts, *table.shape))
+    offers = empty((grid.blocks, grid.lookups, grid.columns), table.dtype, by_owner(grid.lookup_owners()), "gather")
+    local, corners = grid.share_out(indices)
+    if grid.blocks > 1:
+        offers[...] = 0
+    look_up(offers.ravel(), copies, local, corners, grid.height, _workers())
+    if grid.blocks == 1:
+        return offers
+    # The tiles that shared a part of the indices now share out the choosing.
+    part, block = np.divmod(np.arange(grid.lookups) * grid.parts * grid.blocks // grid.lookups, grid.blocks)
+    owners = grid.owners(part, block)
+    rows = empty(owners.shape, table.dtype, by_owner(owners), "gather")
+    choosers = placed(indices.reshape(-1), grid.owners(part, block, np.arange(grid.strips)[:, None]))
+    pick_offers(
+        rows.ravel(), placed(offers, np.broadcast_to(owners, offers.shape)), choosers, corners, grid.height, _workers()
+    )
+    return rows
+
+
+def _scatter(name: str, x: Tensor, indices: Tensor, values: Any, axis: int, op: str | None) -> None:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    expect_broadcast(name, "values", values, shape)
+    if not math.prod(shape):
+        return
+    # A copy, because the values may be a view of x.
+    rows: Any = np.broadcast_to(
+        values.astype(x.dtype) if isinstance(values, Tensor) else tensor(values, x.dtype), shape
+    )
+    rows = np.moveaxis(rows, range(axis, axis + indices.ndim), range(indices.ndim))
+    table = _axis_first(x, axis)
+    grid = _Grid.choose(table, indices.size)
+    local, corners = grid.share_out(indices)
+    updates = placed(rows[None], grid.lookup_owners().reshape(grid.blocks, *rows.shape))
+    owners = grid.table_owners().reshape(grid.parts, *table.shape)
+    if grid.parts == 1:
+        block = placed(table, owners[0])
+        update_rows(block, None, updates, local, corners, grid.height, op, _workers())
+        # This adds no step if the block is the table itself.
+        table[...] = block.reshape(table.shape)
+        return
+    changes, written = (zeros(owners.shape, dtype, by_owner(owners), "scatter") for dtype in (x.dtype, bool_))
+    update_rows(changes.ravel(), written.ravel(), updates, local, corners, grid.height, op, _workers())
+    row = np.arange(grid.rows)
+    homes = grid.owners(row % grid.height * grid.parts // grid.height, row // grid.height).reshape(table.shape)
+    merged, meeting = table.remap(by_owner(homes)), np.broadcast_to(homes, owners.shape)
+    merge_changes(merged.ravel(), placed(changes, meeting), placed(written, meeting), grid.parts, op)
+    table[...] = merged
+
+
+def _workers() -> int:
+    return current_program().machine.workers
+
+
+def _axis_first(x: Tensor, axis: int) -> Tensor:
+    return x.transpose(axis, *(other for other in range(x.ndim) if other != axis))
+
+
+def _several(value: Any) -> list[Any]:
+    many = isinstance(value, tuple | list) or (isinstance(value, Tensor | np.ndarray) and value.size > 1)
+    return list(value) if many else [value]
+
+
+def _check_target(op: str, x: Any) -> None:
+    if not isinstance(x, Tensor):
+        raise refuse(f"{op} writes its first argument, so that must be a tensor, not {type(x).__name__}.")
+
+
+def _checked(op: str, indices: Any, length: int) -> Tensor:
+    """The indices as int32, from 0."""
+    message = f"{op}: an index is out of range for an axis of length {length:,}"
+    given = as_integers(op, "indices", indices)
+    if given.size and (not length or not isinstance(indices, Tensor) and _outside(np.asarray(indices), length)):
+        raise refuse(f"{message}.")
+    require((given >= -length if given.dtype.is_signed else True) & (given < length), message)
+    narrow = converted(given, int32)
+    return as_tensor(np.where(narrow < 0, narrow + length, narrow))
+
+
+def _outside(indices: np.ndarray, length: int) -> bool:
+    return bool(indices.min() < -length or indices.max() >= length)
+
+
+def _windows(op: str, x: Tensor, start: Any, size: Any, axis: Any, wrap: bool) -> list[tuple[int, Tensor]]:
+    """Each axis, and the positions along it."""
+    starts, sizes, axes = _several(start), _several(size), [axis_of(op, x, each) for each in _several(axis)]
+    if not 0 < len(starts) == len(sizes) == len(axes) == len(set(axes)):
+        raise refuse(f"{op} needs one start and one size for each of the axes {tuple(axes)}, and no axis twice.")
+    windows = []
+    for given, count, along in zip(starts, sizes, axes, strict=True):
+        length, first = x.shape[along], as_integers(op, "start", given)
+        count = whole_number(op, f"the size along axis {along}", count, 0, length)
+        if first.size != 1:
+            raise refuse(f"{op} needs one start for axis {along}, not shape {first.shape}.")
+        first = mapped(first.reshape(()))
+        message = f"{op}: the start of {count:,} entries along axis {along} is outside 0 to {length - count:,}"
+        if wrap:
+            first = first.astype(np.int64) % max(length, 1)
+        elif not isinstance(given, Tensor) and not 0 <= np.asarray(given).item() <= length - count:
+            raise refuse(f"{message}.")
+        else:
+            require((first >= 0) & (first <= length - count), message)
+        positions = converted(first, int32) + iota(
+            count, mapping=replicated() if count == 1 or x.is_replicated else None
+        )
+        windows.append((along, positions % max(length, 1) if wrap else positions))
+    return windows
+
+
+def _combined(op: str | None, old: Any, new: Any) -> Any:
+    return new if op is None else getattr(np, op)(old, new).astype(old.dtype)
+
+
+def _share(rows: Any, width: Any, by_rows: Any, workers: int) -> tuple[Any, Any, Any, Any]:
+    """The bounds of this worker's rows and columns of a block."""
+    length = rows if by_rows else width
+    start, stop = length * worker_id() // workers, length * (worker_id() + 1) // workers
+    return start if by_rows else 0, stop if by_rows else rows, 0 if by_rows else start, width if by_rows else stop
+
+
+@codelet(kind="workers")
+def look_up(out: Out, table: In, indices: In, corner: In, height: int, workers: int) -> None:
+    first, width = corner[0][0], corner[0][1]
+    top, bottom, left, right = _share(len(indices), width, len(indices) >= width, workers)
+    for i in range(top, bottom):
+        row = indices[i] - first
+        if 0 <= row < height:
+            for j in range(left, right):
+                out[i * width + j] = table[row * width + j]
+
+
+@codelet(kind="workers")
+def pick_offers(out: Out, offers: In, indices: In, corner: In, height: int, workers: int) -> None:
+    width = corner[0, 1]
+    top, bottom, left, right = _share(len(indices), width, len(indices) >= width, workers)
+    for i in range(top, bottom):
+        offer = indices[i] // height * len(indices) + i
+        for j in range(left, right):
+            out[i * width + j] = offers[offer * width + j]
+
+
+@codelet(kind="workers")
+def update_rows(
+    table: InOut, written: InOut, updates: In, indices: In, corner: In, height: int, op: str | None, workers: int
+) -> None:
+    first, width = corner[0, 0], corner[0, 1]
+    # The workers split the table rather than the indices, which may repeat.
+    top, bottom, left, right = _share(height, width, width < workers, workers)
+    for i in range(len(indices)):
+        row = indices[i] - first
+        if top <= row < bottom:
+            for j in range(left, right):
+                place, new = row * width + j, updates[i * width + j]
+                if written is None or written[place]:
+                    new = _combined(op, table[place], new)
+                table[place] = new
+                if written is not None:
+                    written[place] = True
+
+
+@codelet(kind="workers")
+def merge_changes(table: InOut, changes: In, written: In, parts: int, op: str | None) -> None:
+    for i in worker_range(len(table)):
+        for part in range(parts):
+            if written[part * len(table) + i]:
+                table[i] = _combined(op, table[i], changes[part * len(table) + i])

@@ -1,0 +1,154 @@
+"""Pooling over the middle axes of (batch, ..., channels).
+
+`window` and `stride` are one number or one for each of those axes, and the stride is by default the window. `padding`
+is "valid", "same", a number, or a number or (before, after) pair for each axis. Padding is never a maximum, and is not
+counted in an average.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ipusim.dsl import In, Out, Tensor, codelet, full, int32, refuse, worker_range
+from ipusim.ops._arguments import as_floats, converted, expect_broadcast, whole_number, working_type
+from ipusim.ops._moving import ceil_div
+from ipusim.ops._neighbours import Neighbours
+
+
+def max_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """Each window's greatest value, or NaN if it holds one."""
+    x = as_floats("max_pool", x)
+    pattern, shape = _windows("max_pool", x, window, stride, padding)
+    plan = Neighbours(pattern, shape[-1])
+    greatest = plan.results(x.dtype, "max_pool")
+    pool_max(greatest, plan.fetch(x), plan.spans, plan.slots)
+    return plan.collect(greatest, shape)
+
+
+def max_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """Each window's gradient goes to the first of its greatest values."""
+    x = as_floats("max_pool_gradient", x)
+    pattern, shape = _windows("max_pool_gradient", x, window, stride, padding)
+    grad = _upstream("max_pool_gradient", grad, shape, x)
+    forward, back = Neighbours(pattern, shape[-1]), Neighbours(pattern.T.tocsr(), shape[-1])
+    winners = forward.results(int32, "max_pool winners")
+    pool_winners(winners, forward.fetch(x), forward.source_rows(), forward.spans, forward.slots)
+    winners, dx = back.fetch(forward.collect(winners, shape)), back.results(x.dtype, "max_pool_gradient")
+    pool_max_back(dx, back.fetch(grad), winners, back.result_rows(), back.spans, back.slots)
+    return back.collect(dx, x.shape, x.mapping)
+
+
+def average_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    x = as_floats("average_pool", x)
+    pattern, shape = _windows("average_pool", x, window, stride, padding)
+    plan = Neighbours(pattern, shape[-1])
+    means = plan.results(x.dtype, "average_pool")
+    pool_sum(means, plan.fetch(x), plan.spans, plan.slots, True)
+    return plan.collect(means, shape)
+
+
+def average_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    x = as_floats("average_pool_gradient", x)
+    pattern, shape = _windows("average_pool_gradient", x, window, stride, padding)
+    sizes = np.diff(pattern.indptr).reshape(*shape[:-1], 1)
+    shares = converted(_upstream("average_pool_gradient", grad, shape, x), working_type(x.dtype)) / sizes
+    back = Neighbours(pattern.T.tocsr(), shape[-1])
+    dx = back.results(x.dtype, "average_pool_gradient")
+    pool_sum(dx, back.fetch(shares), back.spans, back.slots, False)
+    return back.collect(dx, x.shape, x.mapping)
+
+
+def _upstream(op: str, grad: Any, shape: tuple[int, ...], x: Tensor) -> Tensor:
+    expect_broadcast(op, "a gradient", grad, shape)
+    return converted(grad, x.dtype) if isinstance(grad, Tensor) and grad.shape == shape else full(shape, grad, x.dtype)
+
+
+def _windows(op: str, x: Tensor, window: Any, stride: Any, padding: Any) -> tuple[sparse.csr_array, tuple[int, ...]]:
+    """Which input positions each output position covers, and the result's shape."""
+    if x.ndim < 3 or not x.size:
+        raise refuse(f"{op} needs shape (batch, ..., channels), with no empty axis, not {x.shape}.")
+    axes = x.ndim - 2
+    windows, strides = (
+        _each(op, "window", window, axes),
+        _each(op, "stride", window if stride is None else stride, axes),
+    )
+    factors = [sparse.eye_array(len(x), dtype=bool)]
+    for length, size, step, margin in zip(
+        x.shape[1:-1], windows, strides, _each(op, "padding", padding, axes), strict=True
+    ):
+        size, step = whole_number(op, "the window", size, 1), whole_number(op, "the stride", step, 1)
+        before, after = _margins(op, margin, length, size, step)
+        if before + length + after < size:
+            raise refuse(f"{op}: a window of {size} does not fit in an axis of {length} of shape {x.shape}.")
+        covered = np.arange(-before, length + after - size + 1, step)[:, None] + np.arange(size)
+        inside = (covered >= 0) & (covered < length)
+        factors.append(
+            sparse.coo_array((inside[inside], (inside.nonzero()[0], covered[inside])), (len(covered), length))
+        )
+    pattern = sparse.csr_array(functools.reduce(functools.partial(sparse.kron, format="coo"), factors))
+    pattern.sort_indices()
+    return pattern, (*(int(factor.shape[0]) for factor in factors), x.shape[-1])
+
+
+def _each(op: str, what: str, value: Any, axes: int) -> list[Any]:
+    values = list(value) if isinstance(value, tuple | list) else [value] * axes
+    if len(values) != axes:
+        raise refuse(f"{op} needs a {what} for each of the {axes} axes between batch and channels, not {value!r}.")
+    return values
+
+
+def _margins(op: str, margin: Any, length: int, size: int, step: int) -> list[int]:
+    if isinstance(margin, str):
+        if margin.lower() not in ("valid", "same"):
+            raise refuse(f'{op} has no padding {margin!r}. Use "valid", "same" or numbers.')
+        total = max((ceil_div(length, step) - 1) * step + size - length, 0) if margin.lower() == "same" else 0
+        return [total // 2, total - total // 2]
+    sides = list(margin) if isinstance(margin, tuple | list) and len(margin) == 2 else [margin] * 2
+    return [whole_number(op, "the padding, which must be less than the window,", side, 0, size - 1) for side in sides]
+
+
+@codelet(kind="workers")
+def pool_max(out: Out, x: In, spans: In, slots: In) -> None:
+    for row in worker_range(len(out)):
+        first = x[slots[spans[row, 0]]]
+        for j in range(out.shape[1]):
+            out[row, j] = first[j]
+        for entry in range(spans[row, 0] + 1, spans[row, 1]):
+            source = x[slots[entry]]
+            for j in range(out.shape[1]):
+                out[row, j] = max(out[row, j], source[j])
+
+
+@codelet(kind="workers")
+def pool_winners(winners: Out, x: In, positions: In, spans: In, slots: In) -> None:
+    for row in worker_range(len(winners)):
+        for j in range(winners.shape[1]):
+            first = slots[spans[row, 0]]
+            best, winner = x[first, j], positions[first]
+            for entry in range(spans[row, 0] + 1, spans[row, 1]):
+                value, position = x[slots[entry], j], positions[slots[entry]]
+                better = (value > best) | (np.isnan(value) & (best == best))
+                best, winner = value if better else best, position if better else winner
+            winners[row, j] = winner
+
+
+@codelet(kind="workers")
+def pool_max_back(dx: Out, grad: In, winners: In, positions: In, spans: In, slots: In) -> None:
+    for row in worker_range(len(dx)):
+        for j in range(dx.shape[1]):
+            total = working_type(dx.dtype)(0)
+            for entry in range(spans[row, 0], spans[row, 1]):
+                total += np.where(winners[slots[entry], j] == positions[row], grad[slots[entry], j], 0)
+            dx[row, j] = total
+
+
+@codelet(kind="workers")
+def pool_sum(out: Out, x: In, spans: In, slots: In, average: bool) -> None:
+    for row in worker_range(len(out)):
+        for j in range(out.shape[1]):
+            total = working_type(out.dtype)(0)
+            for entry in range(spans[row, 0], spans[row, 1]):
+                total += x[slots[entry], j]
+            out[row, j] = total / (spans[row, 1] - spans[row, 0]) if average else total

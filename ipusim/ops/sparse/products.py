@@ -1,0 +1,34 @@
+"""Sparse times dense, and dense times sparse."""
+
+from typing import Any
+
+from ipusim.dsl import Tensor, refuse, zeros
+from ipusim.ops._arguments import as_floats, converted
+from ipusim.ops._moving import mapped
+from ipusim.ops.sparse.dynamic import DynamicMatrix
+from ipusim.ops.sparse.static import StaticMatrix
+
+_Sparse = StaticMatrix | DynamicMatrix
+
+
+def matmul(a: Any, b: Any, *, transpose: bool = False) -> Tensor:
+    """a @ b, where one is sparse and the other a dense matrix or vector. `transpose` transposes the sparse one.
+
+    The dense operand is converted to the sparse one's type. Sums of float16 products are formed in float32.
+    """
+    on_left = isinstance(a, _Sparse)
+    if on_left == isinstance(b, _Sparse):
+        raise refuse(
+            "sparse.matmul needs one StaticMatrix or DynamicMatrix and one dense operand, not "
+            f"{type(a).__name__} and {type(b).__name__}."
+        )
+    matrix, dense = (a, b) if on_left else (b, a)
+    x = converted(as_floats("sparse.matmul", dense), matrix.dtype)
+    # x A is the transpose of A' x'.
+    transposed = bool(transpose) == on_left
+    if x.ndim not in (1, 2) or x.shape[0 if on_left else -1] != matrix.shape[not transposed]:
+        shapes = matrix.shape[:: -1 if transpose else 1], x.shape
+        raise refuse(f"sparse.matmul cannot multiply shape {shapes[not on_left]} by shape {shapes[on_left]}.")
+    columns = x[:, None] if x.ndim == 1 else x if on_left else x.T
+    product = matrix._times(columns, transposed) if x.size else zeros((matrix.shape[transposed], 0), x.dtype)
+    return mapped(product[:, 0] if x.ndim == 1 else product if on_left else product.T)
