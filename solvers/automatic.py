@@ -18,10 +18,16 @@ TOLERANCE = 1e-9
 _BYTES_PER_ROW, _BYTES_PER_ENTRY, _FILL = 100, 24, 0.4
 _SYMMETRY = 1e-10
 _MIN_MULTIGRID_ROWS = 20_000
-# Iteration limits are set so that a rung makes about this many passes over an entry of the matrix, within bounds.
-_WORK = 6e8
-_MIN_ITERATIONS, _MAX_ITERATIONS = 2000, 20_000
+# An iteration limit is this much work, counted in entries touched, within bounds: seconds, for all but large matrices.
+_WORK = 4e8
+_MIN_ITERATIONS, _MAX_ITERATIONS = 2400, 20_000
+# A superstep's fixed cost on the host, as a number of rows.
+_ROWS_PER_SUPERSTEP = 2000
+_RESTARTS = (400, 300, 200, 150, 100, 70, 50, 35, 25, 18, 12, 8, 5)
 _ILU = {"type": "ILU", "pivots": "shifted"}
+_STABLE_ILU = {"type": "ILU", "pivots": "stable"}
+_AMG = {"type": "AMG"}
+_SCALING_WORDS = {"none": ", unscaled", "equilibrate": "", "match": ", rows permuted"}
 
 
 @dataclass(frozen=True)
@@ -70,37 +76,62 @@ def inspect(A: UserMatrix) -> Traits:
     )
 
 
-def ladder(A: UserMatrix, traits: Traits) -> list[Rung]:
-    """First the method changes, then the working type."""
-    budget = int(np.clip(_WORK / A.nnz, _MIN_ITERATIONS, _MAX_ITERATIONS))
+def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine) -> list[Rung]:
+    """The method changes first, then the working type.
+
+    Scaled rows suit float32 and BiCGStab. The last rungs leave the rows as they are, since GMRES then minimises the
+    very residual that is asked for; some also do without ILU, which an indefinite matrix can make unstable.
+    """
     scaling = "match" if traits.weak_diagonal and not traits.symmetric else "equilibrate"
     definite = traits.symmetric and traits.definite_diagonal
+    first = "CG" if definite else "PBiCGStab"
+    multigrid = definite and traits.laplacian_like and A.shape[0] >= _MIN_MULTIGRID_ROWS
+    steps = [
+        ("CG", _AMG, "float32", scaling) if multigrid else None,
+        (first, _STABLE_ILU, "float32", scaling),
+        None if definite else ("GMRES", _STABLE_ILU, "float32", scaling),
+        (first, _STABLE_ILU if definite else _ILU, "float64", scaling),
+        ("GMRES", _ILU, "float64", "none"),
+        ("GMRES", _STABLE_ILU, "float64", scaling),
+        ("GMRES", None, "float64", "none"),
+        ("CG", None, "float64", "equilibrate") if traits.symmetric else None,
+        None if definite else ("PBiCGStab", _STABLE_ILU, "float64", "equilibrate" if scaling == "match" else "match"),
+    ]
+    room = machine.tile_bytes // 8, A.shape[0] / tiles
+    return [_rung(A, _restarts(A.shape[0], *room), *step) for step in steps if step]
 
-    def rung(method: str, krylov: dict[str, Any], wide: bool, scaling: str = scaling) -> Rung:
-        preconditioners = [krylov.pop("preconditioner", _ILU)]
-        if preconditioners == [_ILU]:
-            preconditioners.append(_ILU | {"diagonalBased": True})
-        lengths = [{"restart": n} for n in (200, 100, 50, 25, 12, 6) if n <= krylov.get("restart", 0)] or [{}]
-        variants = [krylov | length | {"preconditioner": M} for length in lengths for M in preconditioners[:1]]
-        variants += [variants[-1] | {"preconditioner": M} for M in preconditioners[1:]]
-        solvers = [_in_float64(v, budget) if wide else _refined(v, budget) for v in variants]
-        name = f"float64 {method}" if wide else f"float32 {method} in twofloat32 refinement"
-        return Rung(name, [{"scaling": scaling, "solver": solver} for solver in solvers])
 
-    rungs = []
-    if definite and traits.laplacian_like and _MIN_MULTIGRID_ROWS <= A.shape[0]:
-        rungs.append(rung("CG with AMG", {"type": "CG", "preconditioner": {"type": "AMG"}}, wide=False))
-    for wide in (False, True):
-        if definite:
-            rungs.append(rung("CG with ILU(0)", {"type": "CG"}, wide))
-        if not definite:
-            rungs.append(rung("BiCGStab with ILU(0)", {"type": "PBiCGStab"}, wide))
-        if wide or not definite:
-            rungs.append(
-                rung("GMRES with ILU(0)", {"type": "GMRES", "restart": 200 if wide else 50, "flexible": not wide}, wide)
-            )
-    rungs.append(rung("GMRES", {"type": "GMRES", "restart": 200, "preconditioner": None}, True, "equilibrate"))
-    return rungs
+def _restarts(rows: int, words: int, rows_per_tile: float) -> list[int]:
+    """Longest first, less those whose basis and triangle alone are more than a tile's `words`."""
+    lengths = sorted({min(length, rows) for length in _RESTARTS}, reverse=True)
+    return [length for length in lengths[:-1] if length * (rows_per_tile + length / 2) < words] + lengths[-1:]
+
+
+def _rung(
+    A: UserMatrix, restarts: list[int], method: str, preconditioner: dict[str, Any] | None, real: str, scaling: str
+) -> Rung:
+    refined = real == "float32"
+    solvers: list[dict[str, Any]] = [{"type": method, "preconditioner": preconditioner}]
+    if method == "GMRES":
+        lengths = [length for length in restarts if length <= 50 or not refined]
+        solvers = [solvers[0] | {"restart": length, "flexible": refined} for length in lengths]
+    if preconditioner and preconditioner["type"] == "ILU":
+        solvers.append(solvers[-1] | {"preconditioner": preconditioner | {"diagonalBased": True}})
+    layout = {} if isinstance(A, Poisson) else {"partition": "metis-weighted", "scaling": scaling}
+    variants = [{**layout, "solver": _with_limits(A, solver, refined)} for solver in solvers]
+    name = f"{real} {method.removeprefix('P')}" + (f" with {preconditioner['type']}" if preconditioner else "")
+    return Rung(f"{name}{' in refinement' * refined}{_SCALING_WORDS[scaling]}", variants)
+
+
+def _with_limits(A: UserMatrix, solver: dict[str, Any], refined: bool) -> dict[str, Any]:
+    work = A.nnz + (A.shape[0] + _ROWS_PER_SUPERSTEP) * solver.get("restart", 0) / 4
+    limit = int(np.clip(_WORK / work, _MIN_ITERATIONS // (2 if "restart" in solver else 1), _MAX_ITERATIONS))
+    if not refined:
+        return solver | {"workingType": "float64", "relTolerance": TOLERANCE, "maxIterations": limit}
+    # A restart loses CG much, but gives the others a fresh start.
+    inner = solver | {"relResidual": 2e-5, "maxIterations": limit // (2 if solver["type"] == "CG" else 8)}
+    outer = {"relTolerance": TOLERANCE, "maxIterations": 12, "stagnationIterations": 3}
+    return {"type": "IterativeRefinement", "extendedPrecisionType": "twofloat32", **outer, "innerSolver": inner}
 
 
 def failure_message(best: SolveResult, attempts: list[Attempt]) -> str:
@@ -110,13 +141,3 @@ def failure_message(best: SolveResult, attempts: list[Attempt]) -> str:
         f"{best.residual:.2e}. {'Some did not fit; more tiles would let them run. ' * cramped}"
         "The matrix may be singular, or need a preconditioner made for it. Start from the config of this run."
     )
-
-
-def _refined(krylov: dict[str, Any], budget: int) -> dict[str, Any]:
-    inner = krylov | {"relResidual": 1e-4, "maxIterations": budget // 10}
-    outer = {"relTolerance": TOLERANCE, "maxIterations": 15, "stagnationIterations": 3}
-    return {"type": "IterativeRefinement", "extendedPrecisionType": "twofloat32", **outer, "innerSolver": inner}
-
-
-def _in_float64(krylov: dict[str, Any], budget: int) -> dict[str, Any]:
-    return krylov | {"workingType": "float64", "relTolerance": TOLERANCE, "maxIterations": budget}

@@ -2,9 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+
+from ipusim.ir.layout import offsets_of
 
 from .system import System
 from .tiling.distribution import Distribution, SplitMatrix
@@ -16,22 +19,32 @@ _SAFETY = 1.1
 _NULL_SPACE = 1e-10
 
 
+class _Aggregates(NamedTuple):
+    membership: sparse.csr_array
+    """A one in each row's aggregate; a row with no strong coupling is in none."""
+    roots: np.ndarray
+    strong: np.ndarray
+    """For each stored entry."""
+
+
 class Hierarchy:
     """Level l has the matrix A{l}, and R{l} and P{l} to and from the next; the last is a dense "coarse inverse".
 
-    P = (I - 4 / (3 rho) D^-1 A) T, where T cuts the constant vector into aggregates and rho is the spectral radius of
-    D^-1 A. R is its transpose, and the next matrix R A P. A coarse row lives on the tile of its aggregate's root.
+    P = (I - 4 / (3 rho) D^-1 F) T, where T cuts the constant vector into aggregates, F is A with its weak couplings
+    moved onto the diagonal, and rho is the spectral radius of D^-1 F. R is P's transpose, and the next matrix R A P.
+    A coarse row lives on the tile of its aggregate's root.
+
     Aggregates have two rows or more, so each level is at most half the last. Coarsening also ends, with no inverse, at
     a level that has no strong couplings.
     """
 
     def __init__(self, system: System, threshold: float, coarse_rows: int) -> None:
         self._system, self._threshold, self._coarse_rows = system, threshold, coarse_rows
-        self._aggregates: list[tuple[sparse.csr_array, np.ndarray]] = []
+        self._aggregates: list[_Aggregates] = []
         self._splits: dict[str, SplitMatrix] = {}
         self.refresh()
         fine = system.distribution
-        for level, (_, roots) in enumerate(self._aggregates):
+        for level, (_, roots, _) in enumerate(self._aggregates):
             if not len(roots):
                 break
             name = f"A{level + 1}" if f"A{level + 1}" in self._matrices else "coarse inverse"
@@ -57,13 +70,15 @@ class Hierarchy:
             self.radii.append(_spectral_radius(A, inverse))
             if level == len(self._aggregates):
                 self._aggregates.append(_aggregate(A, self._threshold))
-            membership, roots = self._aggregates[level]
+            membership, roots, strong = self._aggregates[level]
             if not len(roots):
                 return
             sizes = np.sqrt(membership.T @ smooth**2)
             tentative = _with_values(membership, (smooth[membership.nonzero()[0]] / sizes[membership.indices]))
-            jacobi = _with_values(A, -4 / 3 * _SAFETY / self.radii[-1] * np.repeat(inverse, np.diff(A.indptr)) * A.data)
-            P = self._product(_plus_identity(jacobi), tentative)
+            F = A if strong.all() else _filtered(A, strong, smooth)
+            damping = 4 / 3 * _SAFETY / (self.radii[-1] if F is A else _spectral_radius(F, inverse))
+            jacobi = _with_values(F, -damping * np.repeat(inverse, np.diff(F.indptr)) * F.data)
+            P = self._product(_plus_diagonal(jacobi, np.ones(A.shape[0])), tentative)
             R = P.T.tocsr()
             A, smooth = self._product(R, self._product(A, P)), sizes
             self._matrices |= {f"P{level}": P, f"R{level}": R}
@@ -81,17 +96,26 @@ class Hierarchy:
         return _with_values(marked, marked.data.real.copy())
 
 
-def _aggregate(A: sparse.csr_array, threshold: float) -> tuple[sparse.csr_array, np.ndarray]:
-    """Which aggregate each row is in, if any, and the root of each aggregate."""
+def _aggregate(A: sparse.csr_array, threshold: float) -> _Aggregates:
     from pyamg.aggregation import standard_aggregation
 
-    scale = np.sqrt(np.abs(A.diagonal()))
-    strong = np.abs(A.data) > threshold * np.repeat(scale, np.diff(A.indptr)) * scale[A.indices]
+    row, scale = np.repeat(np.arange(A.shape[0]), np.diff(A.indptr)), np.sqrt(np.abs(A.diagonal()))
+    scale[scale == 0] = 1
+    sizes = np.where(row == A.indices, 0, np.abs(A.data) / scale[row] / scale[A.indices])
+    largest = np.zeros(A.shape[0])
+    np.maximum.at(largest, row, sizes)
+    strong = (sizes > threshold * np.sqrt(largest[row] * largest[A.indices])) | (row == A.indices)
     graph = _with_values(A, strong.astype(np.float32))
     graph = (graph + graph.T).tocsr()
     graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
     membership, roots = standard_aggregation(graph)
-    return sparse.csr_array(membership, dtype=np.float64), roots
+    return _Aggregates(sparse.csr_array(membership, dtype=np.float64), roots, strong)
+
+
+def _filtered(A: sparse.csr_array, strong: np.ndarray, smooth: np.ndarray) -> sparse.csr_array:
+    """The strong entries, with the diagonal changed so that the product with `smooth` stays the same."""
+    kept = sparse.csr_array((A.data[strong], A.indices[strong], offsets_of(strong)[A.indptr]), shape=A.shape)
+    return _plus_diagonal(kept, (_with_values(A, np.where(strong, 0, A.data)) @ smooth) / smooth)
 
 
 def _spectral_radius(A: sparse.csr_array, inverse_diagonal: np.ndarray) -> float:
@@ -105,9 +129,9 @@ def _spectral_radius(A: sparse.csr_array, inverse_diagonal: np.ndarray) -> float
     return min(bound, _SAFETY * growth) or 1.0
 
 
-def _plus_identity(A: sparse.csr_array) -> sparse.csr_array:
+def _plus_diagonal(A: sparse.csr_array, diagonal: np.ndarray) -> sparse.csr_array:
     """With no entry dropped for being zero."""
-    marked = _with_values(A, A.data + 1j) + sparse.eye_array(A.shape[0], format="csr")
+    marked = _with_values(A, A.data + 1j) + sparse.diags_array(diagonal + 1j, format="csr")
     return _with_values(marked, marked.data.real.copy())
 
 

@@ -100,7 +100,7 @@ class Matrix:
         dtype = float32 if self._is_float32 else dtype
         if dtype not in self._value_tensors:
             arrays = zip(self._arrays(self._values), ("diagonal", "values", "boundary values"), strict=True)
-            made: list[Any] = [part and self.constant(part, dtype, f"{name} ({dtype})") for part, name in arrays]
+            made: list[Any] = [part and self.constant(part, dtype, name) for part, name in arrays]
             self._value_tensors[dtype] = ValueTensors(*made)
         return self._value_tensors[dtype]
 

@@ -60,7 +60,7 @@ class PreparedSolver:
         self._reusable, self._on_note, self._on_iteration = reusable, on_note or (lambda note: None), on_iteration
         self._config = load_config(config)
         self._machine = Machine.load(machine)
-        self._A, name = _user_matrix(A, self._config)
+        self._A, name = user_matrix(A, self._config)
         self.shape: tuple[int, int] = self._A.shape
         self._partition = self._checked_partition(self._config.partition if partition is None else partition)
         self.tiles = self._tile_count(self._config.tiles if tiles is None else tiles)
@@ -120,7 +120,7 @@ class PreparedSolver:
             return []
         traits = automatic.inspect(self._A)
         self._on_note(f"The matrix is {traits}. Using {self.tiles:,} tile{'s' * (self.tiles > 1)}.")
-        return automatic.ladder(self._A, traits)
+        return automatic.ladder(self._A, traits, self.tiles, self._machine)
 
     def _escalate(self, b: Vector, x0: Vector) -> SolveResult:
         """Each rung starts from x0, so that the config of the last one reproduces the result on its own."""
@@ -160,7 +160,9 @@ class PreparedSolver:
                 del rung.variants[0]
 
     def _with(self, variant: dict[str, Any]) -> RunConfig:
-        return load_config(variant | self._config.document() | {"solver": variant["solver"]})
+        """What the user did set is kept. A partition given as an array cannot be written into a config."""
+        chosen = {key: value for key, value in variant.items() if key != "partition" or self._partition is None}
+        return load_config(chosen | self._config.document())
 
     def _run(self, config: RunConfig, b: Vector, x0: Vector) -> SolveResult:
         result = self._runner_for(config).run(b, x0)
@@ -177,7 +179,8 @@ class PreparedSolver:
             system = old.system
         else:
             scaling = "none" if config.benchmark == "spmv" else config.scaling
-            system = System.create(self._A, self._machine, self.tiles, self._partition, scaling, self._reusable)
+            partition = config.partition if self._partition is None else self._partition
+            system = System.create(self._A, self._machine, self.tiles, partition, scaling, self._reusable)
         self._runner = Runner(system, config, self._reusable, self._fetch, self._on_iteration, self._options)
         self._setup_seconds += time.perf_counter() - start
         return self._runner
@@ -251,7 +254,7 @@ def build_program(A: Any, b: Any = None, config: ConfigLike = None, *, x0: Any =
     return PreparedSolver(A, config, reusable=False, **options)._program(b, x0)
 
 
-def _user_matrix(A: Any, config: RunConfig) -> tuple[UserMatrix, str]:
+def user_matrix(A: Any, config: RunConfig) -> tuple[UserMatrix, str]:
     """The matrix and a short name for it."""
     if A is None:
         A = config.matrix if config.poisson is None else Poisson.parse(config.poisson)

@@ -62,7 +62,7 @@ def compare(path: Path, petsc: str | None) -> dict[str, str]:
     row, start = {"Matrix": path.name.partition(".")[0], "Rows": f"{A.shape[0]:,}"}, time.perf_counter()
     try:
         result = ipusim.solve(A, b, tiles=TILES, check=False)
-        method = result.attempts[-1].method.removesuffix(" in twofloat32 refinement")
+        method = result.attempts[-1].method
         row |= {
             "ipusim": verdict(result.x, result.krylov_iterations),
             "By": method if result.converged else result.reason,

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ipusim.dsl import Out, Tensor, codelet, float32, norm, repeat, scalar, tile_id, uint32, worker_range
+from ipusim.dsl import Tensor, float32, norm, repeat, scalar
 
 from ..config import option, register_solver
 from .base import Relaxation, RelaxationConfig, cast
 from .pivots import inverse_diagonal
+from .probe import fill_erratically
 
 _POWER_STEPS = 20
 # The power method comes from below, and an eigenvalue above the interval would be amplified.
@@ -56,12 +57,3 @@ class Chebyshev(Relaxation):
             growth[...] = norm(v)
         growth[...] = np.where(growth > 0, _SAFETY * growth, 1)
         return cast(growth, float32)
-
-
-@codelet(kind="workers")
-def fill_erratically(v: Out) -> None:
-    """Values between -1/2 and 1/2 from a hash, which have a share of every eigenvector."""
-    for i in worker_range(len(v)):
-        bits = (uint32(i) + uint32(tile_id()) * uint32(40503) + uint32(1)) * uint32(2654435761)
-        bits = (bits ^ (bits >> 15)) * uint32(2246822519)
-        v[i] = float32(bits >> 8) * 2.0**-24 - 0.5

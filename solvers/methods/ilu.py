@@ -22,15 +22,19 @@ from ipusim.dsl import (
 
 from ..config import Multicolor, SolverConfig, option, register_solver
 from ..matrix import minus_products
+from ..tiling.patterns import Rows
 from .base import Correction
 from .levels import MULTICOLOR_HELP, levels_if, visit_rows
 from .pivots import halt_on_zero_pivot
+from .probe import fill_erratically
 
 # A pivot is zero if it is this small beside the terms that it is the sum of: all its digits are rounding errors.
 _NOISE = {"float32": 2.0**-22, "twofloat32": 2.0**-44, "float64": 2.0**-50}
 # With shifts, a pivot must keep the sign of its diagonal entry and this much of its size. These are heuristic.
 _HEALTHY = 1e-4
-_FIRST_SHIFT, _SHIFT_GROWTH, _MAX_SHIFTS = 1e-3, 3, 12
+# To be stable, M^-1 A must enlarge no element of a probe, whose elements are up to 1/2, more than tenfold.
+_STABLE = 5.0
+_FIRST_SHIFT, _SHIFT_GROWTH, _MAX_TRIES = 1e-3, 3, 13
 
 
 @register_solver("ILU")
@@ -41,14 +45,17 @@ class ILU(Correction):
     to other tiles. They eliminate in the user's row order, but execute in level order, which gives the same values.
 
     With shifted pivots, a tile whose factorisation fails tries again with its diagonal enlarged by a growing factor
-    (Manteuffel 1980). A pivot that is zero even so is replaced by its row's largest entry.
+    (Manteuffel 1980). A pivot that is zero even so is replaced by its row's largest entry. Healthy pivots can still
+    give triangular solves that grow exponentially (Elman 1986); stable pivots count that as a failure too.
     """
 
     class Config(SolverConfig):
         diagonal_based: bool = option(False, "DILU in place of ILU(0).")
         factorize_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
         solve_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
-        pivots: Literal["strict", "shifted"] = option("strict", "Stop at a zero pivot, or shift unhealthy ones.")
+        pivots: Literal["strict", "shifted", "stable"] = option(
+            "strict", "Stop at a zero pivot; shift the diagonal until pivots are healthy; or until solves are stable."
+        )
 
     def setup(self) -> None:
         A, dtype = self.A, self.dtype
@@ -57,14 +64,14 @@ class ILU(Correction):
         if not self.config.diagonal_based:
             self.entries = A.scratch(A.patterns.local.entry_counts, dtype, "ILU work")
         self.ranks = None if self.config.diagonal_based else A.indices(A.patterns.per_row(A.patterns.ranks), "ranks")
+        if not self.config.diagonal_based:
+            self.lower, self.upper = self._triangle("L", A.schedule.lower), self._triangle("U", A.schedule.upper)
         failed = A.vector(bool_, "ILU failed pivots")
-        if self.config.pivots == "shifted":
+        if self.config.pivots != "strict":
             self._factorise_with_shifts(failed)
         else:
             self._factorise(failed, None)
             halt_on_zero_pivot(self, failed)
-        if not self.config.diagonal_based:
-            self.lower, self.upper = self._triangle("L", backward=False), self._triangle("U", backward=True)
 
     def correct(self, z: Tensor, r: Tensor) -> None:
         A = self.A
@@ -90,27 +97,33 @@ class ILU(Correction):
             dtype,
             _NOISE[str(dtype)],
         )
+        if not self.config.diagonal_based:
+            for (values, _, starts), upper in ((self.lower, False), (self.upper, True)):
+                pack_triangle(values, starts, self.entries, A.local_index.starts, A.lower_lengths, A.row_order, upper)
 
     def _factorise_with_shifts(self, failed: Tensor) -> None:
         A = self.A
         shift, raised = (A.scratch(np.minimum(A.patterns.local.counts, 1), t, "ILU shift") for t in (float32, bool_))
         shift[...] = 0
+        probe = self.vector("probe") if self.config.pivots == "stable" else None
+        if probe is not None:
+            fill_erratically(probe)
+            image = A @ probe
+            A.subtract_boundary(image, probe)
         tries, again = scalar(0, int32), scalar(True)
         with while_(lambda: again):
             self._factorise(failed, shift)
-            raise_shift(shift, raised, failed, A.diagonal(self.dtype))
+            if probe is not None:
+                self.correct(probe, image)
+            raise_shift(shift, raised, failed, A.diagonal(self.dtype), probe)
             tries += 1
-            again[...] = raised.any() & (tries <= _MAX_SHIFTS)
+            again[...] = raised.any() & (tries < _MAX_TRIES)
         channel = f"{self.path}:shift"
         self.context.shift_channels.append(channel)
         record(channel, (shift > 0).astype(int32).sum(), shift.max(), failed.astype(int32).sum())
 
-    def _triangle(self, name: str, backward: bool) -> tuple[Tensor, ...]:
-        A = self.A
-        rows = A.schedule.upper if backward else A.schedule.lower
-        values, index = A.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), A.row_index(rows, name)
-        pack_triangle(values, index.starts, self.entries, A.local_index.starts, A.lower_lengths, A.row_order, backward)
-        return values, *index
+    def _triangle(self, name: str, rows: Rows) -> tuple[Tensor, ...]:
+        return self.A.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), *self.A.row_index(rows, name)
 
 
 @codelet(kind="supervisor")
@@ -177,11 +190,12 @@ def _substitute_pivot(diagonal: Any, values: In, first: int, last: int) -> Any:
 
 
 @codelet
-def raise_shift(shift: InOut, raised: Out, failed: In, diagonal: In) -> None:
+def raise_shift(shift: InOut, raised: Out, failed: In, diagonal: In, probe: In) -> None:
     """Enlarging the diagonal cannot help a row whose diagonal is zero."""
     needed = False
     for i in range(len(failed)):
-        needed = needed or (failed[i] and diagonal[i] != 0)
+        unhealthy = failed[i] or (probe is not None and not abs(probe[i]) < _STABLE)
+        needed = needed or (unhealthy and diagonal[i] != 0)
     raised[0] = needed
     if needed:
         shift[0] = max(_FIRST_SHIFT, _SHIFT_GROWTH * shift[0])

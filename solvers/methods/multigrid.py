@@ -20,7 +20,9 @@ class Multigrid(Relaxation):
 
     class Config(RelaxationConfig):
         smoother: SolverConfig | None = option(None, "Any solver but AMG. Default: Chebyshev of degree 2.")
-        strength_threshold: float = option(0, "Couplings below this times sqrt(a_ii a_jj) are weak.", ge=0, le=1)
+        strength_threshold: float = option(
+            0.25, "A coupling is weak below this share of its rows' largest.", ge=0, lt=1
+        )
         coarse_rows: int = option(64, "A level of at most this many rows is inverted.", ge=1, le=2000)
 
     def setup(self) -> None:
