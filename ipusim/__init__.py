@@ -7,7 +7,7 @@ from ipusim.errors import CodeletError, DoesNotFitError, InputError, IpusimError
 
 if TYPE_CHECKING:
     from ipusim.dsl import *  # noqa: F403
-    from ipusim.launch import Result, Session, run
+    from ipusim.launch import Estimate, Result, Session, estimate, run
     from ipusim.machine import Machine
     from ipusim.solvers import NotConvergedError, solve
 
@@ -15,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CodeletError",
     "DoesNotFitError",
+    "Estimate",
     "InputError",
     "IpusimError",
     "Machine",
@@ -23,12 +24,13 @@ __all__ = [
     "RunError",
     "Session",
     "TraceError",
+    "estimate",
     "run",
     "solve",
 ]
 
 _HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solvers"}
-_HOMES |= dict.fromkeys(("Result", "Session", "run"), "launch")
+_HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "estimate", "run"), "launch")
 
 
 def __getattr__(name: str) -> Any:

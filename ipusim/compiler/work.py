@@ -113,10 +113,10 @@ class KernelWork:
         if isinstance(statement, For | Spread):
             if _is_unrolled(statement):
                 return 0
-            # Each access steps its own pointer, which is set before the loop.
+            # A pointer into each array is set before the loop.
             accesses = (s for s in statement.body if isinstance(s, Load | code.Store) and id(s) not in self._outside)
             shared = isinstance(statement, Spread) or statement.role == "share"
-            return LOOP_SETUP + SHARE_SETUP * shared + sum(1 for _ in accesses)
+            return LOOP_SETUP + SHARE_SETUP * shared + len({access.buffer for access in accesses})
         if isinstance(statement, code.Size):
             return statement.out in self._values
         return isinstance(statement, Load | code.Store | code.If | code.Exit)
