@@ -48,7 +48,7 @@ class RayCrew:
         return piece
 
     def _gather(self, tasks: dict[Any, int], patience: int = SILENCE_SECONDS) -> list[Any]:
-        """`tasks` maps each to its group. Results are looked at as they come: the others may wait for one that failed."""
+        """`tasks` maps each to its group. Results are taken as they come: the rest may wait for one that failed."""
         results, pending, began, cancel_at = {}, list(tasks), time.monotonic(), None
         pings: dict[int, tuple[Any, int]] = {}
         try:

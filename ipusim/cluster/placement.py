@@ -67,8 +67,8 @@ def place(executable: Executable, groups: int | None, recovering: bool) -> Place
     need = f"The run needs {_offer([Room(least, memory)])}"
     if not (wanted := _most_groups(whole, memory, least, wanted)):
         raise RunError(
-            f"{need}, but the cluster has {_offer(whole)} on {len(nodes)} node{'s' * (len(nodes) != 1)}. Each group "
-            "needs a CPU and its share of the memory on one node. Add nodes, or change the groups or the problem's size."
+            f"{need}, but the cluster has {_offer(whole)} on {len(nodes)} node{'s' * (len(nodes) != 1)}. Each "
+            "group takes a CPU and its share of the memory on one node. Add nodes, or use fewer groups or less data."
         )
     began, told = time.monotonic(), False
     while True:

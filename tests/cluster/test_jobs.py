@@ -1,6 +1,5 @@
 """Jobs, through the command line, on a three-node cluster; and what is packed for them, without one."""
 
-import importlib.util
 import json
 import os
 import re
@@ -14,36 +13,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from cluster.three_nodes import ISOLATED
 
 from ipusim.cluster.job_bundle import UPLOAD_LIMIT_BYTES, Bundle
 from ipusim.errors import InputError
 
-LOOPBACK_ONLY = Path(__file__).parents[2] / "../shared/tools/loopback-only"
-ISOLATED = [LOOPBACK_ONLY] if LOOPBACK_ONLY.exists() else []
-# The job commands alone, which are all that most of these tests need.
-JOB_COMMANDS = """
-import sys, typer
-from ipusim.cli.jobs import register
-from ipusim.errors import IpusimError
-register(app := typer.Typer())
-try:
-    app()
-except IpusimError as error:
-    print(error, file=sys.stderr)
-    sys.exit(error.exit_status)
-"""
-THREE_NODES = """
-import os, sys
-from ipusim.cluster.startup import loopback
-with loopback():
-    from ray.cluster_utils import Cluster
-    cluster = Cluster()
-    for _ in range(3):
-        cluster.add_node(resources={"TPU": 0}, dashboard_host="127.0.0.1", dashboard_agent_listen_port=0)
-    print(cluster.webui_url, cluster.address, os.environ["RAY_AUTH_TOKEN_PATH"], flush=True)
-    sys.stdin.read()
-    cluster.shutdown()
-"""
+COMMAND = [sys.executable, "-m", "ipusim"]
 
 
 @pytest.fixture(autouse=True)
@@ -115,9 +90,9 @@ class Shell:
         self.prefix = ["nsenter", f"--net=/proc/{server.pid}/ns/net"] if ISOLATED else []
         self.variables = variables
 
-    def start(self, *words, program=("-c", JOB_COMMANDS), **variables):
+    def start(self, *words, **variables):
         return subprocess.Popen(
-            [*self.prefix, sys.executable, *program, *words],
+            [*self.prefix, *COMMAND, *words],
             env=os.environ | self.variables | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -132,14 +107,12 @@ class Shell:
 
 
 @pytest.fixture(scope="module")
-def ipusim():
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
-    command = [*ISOLATED, sys.executable, "-c", THREE_NODES]
-    with subprocess.Popen(command, env=clean, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-        dashboard, head, token_file = server.stdout.readline().split()
-        shell = Shell(server, RAY_API_SERVER_ADDRESS=f"http://{dashboard}", RAY_AUTH_TOKEN_PATH=token_file)
-        shell.head = head
-        yield shell
+def ipusim(nodes):
+    shell = Shell(
+        nodes.process, RAY_API_SERVER_ADDRESS=f"http://{nodes.dashboard}", RAY_AUTH_TOKEN_PATH=nodes.token_file
+    )
+    shell.head = nodes.address
+    return shell
 
 
 @pytest.mark.ray
@@ -195,13 +168,12 @@ def test_wrong_job_and_token_are_diagnosed(ipusim):
 
 
 @pytest.mark.ray
-@pytest.mark.skipif(not importlib.util.find_spec("ipusim.__main__"), reason="there is no `python -m ipusim`")
 def test_submitted_solve_returns_the_bits_of_a_local_one(ipusim):
-    solve, whole = "solve mpir -p 8,8,8 -t 8 --json".split(), ("-m", "ipusim")
-    here = json.loads(ipusim(*solve, "--solution", "local.npy", program=whole)[0])
-    there = json.loads(ipusim("submit", *solve, "--groups", "3", "--solution", "x.npy", "-d", "../p", program=whole)[0])
+    solve = "solve mpir -p 8,8,8 -t 8 --json".split()
+    here = json.loads(ipusim(*solve, "--solution", "local.npy")[0])
+    there = json.loads(ipusim("submit", *solve, "--groups", "4", "--solution", "x.npy", "-d", "../p")[0])
     assert np.load("x.npy").tobytes() == np.load("local.npy").tobytes()
-    assert (there["runtime"], there["groups"], there["cycles"]) == ("ray", 3, here["cycles"])
+    assert (there["runtime"], there["groups"], there["cycles"]) == ("ray", 4, here["cycles"])
     assert list(Path("../p").iterdir())
 
 
@@ -210,7 +182,7 @@ def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", f"HOME={tmp_path}"]
-    command = [*ISOLATED, *user, sys.executable, "-c", JOB_COMMANDS, "cluster", "--dashboard-port", str(port)]
+    command = [*ISOLATED, *user, *COMMAND, "cluster", "--dashboard-port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url, _, token_file = (server.stdout.readline().split()[-1] for _ in range(3))
