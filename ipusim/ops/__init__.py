@@ -6,8 +6,11 @@ from ipusim.ops.conv.functions import convolution, convolution_filter_gradient, 
 from ipusim.ops.conv.problem import ConvolutionProblem, select_convolution
 from ipusim.ops.counting import histogram
 from ipusim.ops.indexing import dynamic_slice, dynamic_update, gather, scatter, sliceable
+from ipusim.ops.linalg.elimination import lu
 from ipusim.ops.linalg.planner import MatmulPlan, plan_matmul
 from ipusim.ops.linalg.products import matmul
+from ipusim.ops.linalg.reflections import qr
+from ipusim.ops.linalg.triangular import cholesky, triangular_solve
 from ipusim.ops.placement import copy_to_ipu, map_linearly, tile_imbalance
 from ipusim.ops.sorting import argmax, argmin, argsort, sort, sort_by_key, top_k
 
@@ -17,6 +20,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "cholesky",
     "convolution",
     "convolution_filter_gradient",
     "convolution_input_gradient",
@@ -27,12 +31,14 @@ __all__ = [
     "gather",
     "histogram",
     "iota",
+    "lu",
     "map_linearly",
     "matmul",
     "nn",
     "one_hot",
     "pad",
     "plan_matmul",
+    "qr",
     "random",
     "scaled_add",
     "scatter",
@@ -43,4 +49,5 @@ __all__ = [
     "sparse",
     "tile_imbalance",
     "top_k",
+    "triangular_solve",
 ]

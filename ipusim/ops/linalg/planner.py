@@ -1,12 +1,12 @@
 """Chooses how a matrix product is split over the tiles."""
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.pricing import matrix_cycles
 from ipusim.dsl import DType, current_program, refuse
 from ipusim.machine import Machine
 from ipusim.ops.linalg.boxes import ceil_div
@@ -15,8 +15,8 @@ MATRIX_UNIT_TYPES = (DType.FLOAT16, DType.FLOAT32)
 _MOST_PASSES = 64
 # Code, stack and small tensors, which the planner cannot see.
 _HEADROOM = 0.05
-_ISSUES_PER_TERM = 4
-_ISSUES_PER_TWOFLOAT_TERM = 45
+_ISSUES_PER_TERM = 3
+_ISSUES_PER_TWOFLOAT_SUM = 20
 
 
 @dataclass(frozen=True)
@@ -99,34 +99,44 @@ def _cycles(
 ) -> np.ndarray:
     """The time of the busiest tile: each pass receives and multiplies, then partial sums meet and go to the result."""
     costs, (g, rows, columns, layers), splits = machine.exchange, block, grid[3]
-    left, right = g * rows * layers * dtype.itemsize, g * layers * columns * dtype.itemsize
-    receiving = (left + right) / costs.tile_rate + g * (rows + layers) * costs.fragment
-    if tiles > machine.tiles_per_ipu:
-        receiving = np.maximum(receiving, _link_cycles(machine, tiles, grid, left, right))
-    exchange = costs.latency + costs.sync
     launch = machine.compute.vertex_launch + machine.compute.worker_launch
-    each_pass = receiving + 2 * exchange + g * product_cycles(machine, rows, columns, layers, dtype) + launch
+
+    def exchange(size: Any, fragments: Any) -> Any:
+        return size / (costs.tile_rate * costs.efficiency) + fragments * costs.fragment + costs.latency + costs.sync
+
+    left, right = (g * rows, layers * dtype.itemsize), (g * layers, columns * dtype.itemsize)
+    receiving = sum(exchange(runs * length, runs) for runs, length in (left, right))
+    if tiles > machine.tiles_per_ipu:
+        receiving += _link_cycles(machine, tiles, grid, left, right)
+    each_pass = receiving + g * _product_cycles(machine, rows, columns, layers, dtype) + launch
     size = g * rows * columns
-    summing = size * (partials.itemsize / costs.tile_rate + 1) + splits * costs.fragment + exchange + launch
-    leaving = (size * dtype.itemsize / costs.tile_rate + g * rows * costs.fragment) / splits + exchange
+    summing = exchange(size * partials.itemsize, splits) + size * _addition_cycles(machine, partials) + launch
+    leaving = exchange(size * dtype.itemsize / splits, g * rows / splits)
     return np.asarray(passes * each_pass + np.where(splits > 1, summing, 0) + leaving)
 
 
-def product_cycles(machine: Machine, rows: Any, columns: Any, layers: Any, dtype: DType) -> Any:
+def _product_cycles(machine: Machine, rows: Any, columns: Any, layers: Any, dtype: DType) -> Any:
     """One block product on one tile."""
-    costs = machine.compute
     if dtype in MATRIX_UNIT_TYPES:
-        return rows * columns * layers / getattr(costs, f"matrix_{dtype}")
-    software = {DType.FLOAT64: costs.float64_add + costs.float64_multiply, DType.TWOFLOAT32: _ISSUES_PER_TWOFLOAT_TERM}
-    worker_cycles = columns * (_ISSUES_PER_TERM + software.get(dtype, 0)) + _ISSUES_PER_TERM
+        return matrix_cycles(rows, columns, layers, dtype, machine)
+    # A multiplication costs about as much as an addition.
+    worker_cycles = columns * (2 * _addition_cycles(machine, dtype) + _ISSUES_PER_TERM) + _ISSUES_PER_TERM
     return ceil_div(rows, machine.workers) * machine.workers * layers * worker_cycles
 
 
-def _link_cycles(machine: Machine, tiles: int, grid: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _addition_cycles(machine: Machine, dtype: DType) -> float:
+    if dtype is DType.FLOAT64 and not machine.compute.native_float64:
+        return machine.compute.float64_add
+    return _ISSUES_PER_TWOFLOAT_SUM if dtype is DType.TWOFLOAT32 else dtype.itemsize / 4
+
+
+def _link_cycles(machine: Machine, tiles: int, grid: np.ndarray, left: Any, right: Any) -> np.ndarray:
     """A block crosses to an IPU once, however many of its tiles need it. Operands are taken to be evenly spread."""
-    _, row_parts, column_parts, splits = grid
+    costs, ipus, (_, row_parts, column_parts, splits) = machine.exchange, machine.ipus_for(tiles), grid
     here = np.minimum(grid.prod(axis=0), machine.tiles_per_ipu)
     lefts = np.minimum(here, ceil_div(here, column_parts * splits) * splits)
     rights = np.minimum(here, ceil_div(here, row_parts * column_parts * splits) * column_parts * splits)
-    crossing = (lefts * left + rights * right) * (1 - 1 / math.ceil(tiles / machine.tiles_per_ipu))
-    return np.asarray((machine.exchange.link_latency + crossing / machine.exchange.link_rate) * machine.clock)
+    blocks = zip((lefts, rights), (left, right), strict=True)
+    needed = sum(count * runs * np.maximum(length, costs.link_fragment) for count, (runs, length) in blocks)
+    rate = costs.link_rate * (costs.pair_links if ipus == 2 else costs.rail_links)
+    return np.asarray((2 * costs.link_latency + needed * (1 - 1 / ipus) / rate) * machine.clock)
