@@ -1,6 +1,6 @@
 """Op libraries in the manner of PopLibs, BLAS and portDNN, written in the public DSLs. See docs/ops.md."""
 
-from ipusim.ops import floats, nn, random, sparse
+from ipusim.ops import blas, floats, nn, random, sparse
 from ipusim.ops.building import iota, one_hot, pad, scaled_add
 from ipusim.ops.conv.functions import convolution, convolution_filter_gradient, convolution_input_gradient
 from ipusim.ops.conv.problem import ConvolutionProblem, select_convolution
@@ -20,6 +20,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "blas",
     "cholesky",
     "convolution",
     "convolution_filter_gradient",

@@ -4,7 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl import In, Mapping, Out, Tensor, by_owner, codelet, current_program, empty, linear, worker_range
+from ipusim.dsl import (
+    In,
+    Mapping,
+    Out,
+    Tensor,
+    by_owner,
+    codelet,
+    copy_blocks,
+    current_program,
+    empty,
+    linear,
+    worker_range,
+)
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -41,6 +53,12 @@ def mapped(x: Tensor, mapping: Mapping | None = None) -> Tensor:
     if x.is_replicated if target.is_replicated else is_on(x, target.owners()):
         return x
     return x.remap(target.mapping)
+
+
+def copy_runs(source: Tensor, target: Tensor, reads: Any, writes: Any, lengths: Any) -> None:
+    """Copy runs of row-major elements from any view to a whole tensor."""
+    base, offset, _ = source.ravel().window()
+    copy_blocks(base, target, reads + offset, writes, lengths, halo=False)
 
 
 def sum_of_parts(parts: Tensor) -> Tensor:

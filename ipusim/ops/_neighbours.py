@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ipusim.dsl import DType, Mapping, Tensor, by_owner, copy_blocks, current_program, empty, tensor, zeros
-from ipusim.ops._moving import ceil_div, splits
+from ipusim.dsl import DType, Mapping, Tensor, by_owner, current_program, empty, tensor, zeros
+from ipusim.ops._moving import ceil_div, copy_runs, splits
 
 
 class Neighbours:
@@ -48,14 +48,14 @@ class Neighbours:
         make = empty if self._strip * self._strips == self._width else zeros
         mapping = self._mapping(np.repeat(self._needed_band, self._block[1]))
         local = make((self._strips * len(rows), self._strip), source.dtype, mapping, "neighbours")
-        copy_blocks(source.ravel(), local, *self._runs(rows), halo=False)
+        copy_runs(source, local, *self._runs(rows))
         return local
 
     def per_entry(self, values: Tensor) -> Tensor:
         """A tensor with a row for each entry, on the tiles that work on it."""
         shape = (self._strips * len(values), *values.shape[1:])
         local, strip = empty(shape, values.dtype, self._mapping(self._entry_band), values.name), np.arange(self._strips)
-        copy_blocks(values.ravel(), local, 0, strip * values.size, values.size, halo=False)
+        copy_runs(values, local, 0, strip * values.size, values.size)
         return local
 
     def source_rows(self) -> Tensor:
@@ -73,7 +73,7 @@ class Neighbours:
     def collect(self, results: Tensor, shape: tuple[int, ...], mapping: Mapping | None = None) -> Tensor:
         out = empty(shape, results.dtype, mapping, results.name)
         whole, local, lengths = self._runs(np.arange(self._rows * self._block[0]))
-        copy_blocks(results, out, local, whole, lengths, halo=False)
+        copy_runs(results, out, local, whole, lengths)
         return out
 
     def _runs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

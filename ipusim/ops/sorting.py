@@ -23,7 +23,6 @@ from ipusim.dsl import (
     full,
     int8,
     int32,
-    refuse,
     tensor,
     worker_range,
 )
