@@ -148,11 +148,13 @@ def spread_work(kernel: Block, counts: np.ndarray, workers: int) -> np.ndarray:
 def instruction_count(block: Block) -> int:
     """The length of a kernel's code."""
     values = value_registers(block)
-    return sum(
-        s.op not in _FREE and s.out in values if isinstance(s, Op) else LOOP_SETUP if code.blocks_of(s) else 1
-        for s in walk(block)
-        if not isinstance(s, code.Check | code.Print)
-    )
+
+    def length(statement: Statement) -> int:
+        if isinstance(statement, Op | code.Size):
+            return statement.out in values and getattr(statement, "op", None) not in _FREE
+        return LOOP_SETUP if code.blocks_of(statement) else not isinstance(statement, code.Check | code.Print)
+
+    return sum(map(length, walk(block)))
 
 
 def _fold_instructions(fold: code.Fold) -> int:

@@ -12,7 +12,7 @@ MAX_TILES = 1 << 21
 
 
 def _constant(unit: str, **limits: Any) -> Any:
-    return Field(json_schema_extra={"unit": unit}, **(limits or {"ge": 0}))
+    return Field(json_schema_extra={"unit": unit}, **(limits or {"ge": 0, "le": 1e6}))
 
 
 def _rate(unit: str) -> Any:
@@ -60,19 +60,19 @@ class ExchangeCosts(_Section):
     sync: float = _constant("tile cycles")
     global_sync: float = _constant("tile cycles")
     sync_per_ipu: float = _constant("tile cycles")
-    link_rate: float = _rate("bytes per second")
+    link_rate: float = _constant("bytes per second", ge=1e3)
     pair_links: int = _constant("links", gt=0)
     rail_links: int = _constant("links", gt=0)
     link_fragment: float = _constant("bytes")
-    link_latency: float = _constant("seconds")
-    hop_latency: float = _constant("seconds")
+    link_latency: float = _constant("seconds", ge=0, le=1)
+    hop_latency: float = _constant("seconds", ge=0, le=1)
     rack_ipus: int = _constant("IPUs", gt=0, le=1 << 16, multiple_of=2)
-    gateway_rate: float = _rate("bytes per second")
-    gateway_latency: float = _constant("seconds")
-    host_rate: float = _rate("bytes per second")
-    host_latency: float = _constant("seconds")
-    remote_rate: float = _rate("bytes per second")
-    remote_latency: float = _constant("seconds")
+    gateway_rate: float = _constant("bytes per second", ge=1e3)
+    gateway_latency: float = _constant("seconds", ge=0, le=1)
+    host_rate: float = _constant("bytes per second", ge=1e3)
+    host_latency: float = _constant("seconds", ge=0, le=1)
+    remote_rate: float = _constant("bytes per second", ge=1e3)
+    remote_latency: float = _constant("seconds", ge=0, le=1)
 
 
 class MemoryCosts(_Section):
@@ -97,8 +97,8 @@ class Machine(_Section):
     tiles_per_ipu: int = _constant("tiles", gt=0)
     workers: int = _constant("workers", gt=0, le=64)
     tile_bytes: int = _constant("bytes", gt=0, le=1 << 30)
-    remote_bytes: int = _constant("bytes per IPU")
-    clock: float = _constant("Hz", gt=0)
+    remote_bytes: int = _constant("bytes per IPU", ge=0)
+    clock: float = _constant("Hz", ge=1e3, le=1e12)
     compute: ComputeCosts
     exchange: ExchangeCosts
     memory: MemoryCosts
@@ -116,7 +116,9 @@ class Machine(_Section):
             return cls.model_validate(_merge(values, _plain(changes, cls, where, "")))
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InputError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+            key = ".".join(map(str, problem["loc"]))
+            hint = ' Give it, or start from a preset with "extends": "gc200".' if problem["type"] == "missing" else ""
+            raise InputError(f"{where}: {key}: {problem['msg']}.{hint}") from None
 
     def ipus_for(self, tiles: int) -> int:
         return -(-tiles // self.tiles_per_ipu)
