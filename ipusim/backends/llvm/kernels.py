@@ -145,8 +145,8 @@ class _TileFunction(Function):
             return
         self.values[op.out] = result
         if op.op in ("add", "sub", "offset", "stride") and op.out.dtype is INT32 and self.wide.keys() & op.args:
-            # Only addresses and sums with a constant: if one of those wraps, its bounds check fails.
-            if op.op in ("offset", "stride") or any(isinstance(a, Const) and abs(a.value) < 1 << 30 for a in op.args):
+            # Only addresses and sums with a small constant: if one of those wraps, its bounds check fails.
+            if op.op in ("offset", "stride") or any(isinstance(a, Const) and abs(a.value) < 1 << 16 for a in op.args):
                 name = {"offset": "add", "stride": "mul"}.get(op.op, op.op)
                 self.wide[op.out] = self.let(f"{name} nsw i64 {self.index(op.args[0])}, {self.index(op.args[1])}")
 
