@@ -197,6 +197,8 @@ class Arithmetic:
         return self("divide", 1.0, self("add", 1.0, self("exp", self("negative", x))))
 
     def _sign(self, x: Atom) -> Atom:
+        if x.dtype.is_float:
+            x = self("where", self("equal", x, 0), 0, x)
         if x.dtype.is_float or x.dtype.is_signed:
             x = self("where", self("less", x, 0), -1, x)
         return self("where", self("greater", x, 0), 1, x)
