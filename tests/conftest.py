@@ -14,7 +14,7 @@ os.environ.setdefault("XDG_CACHE_HOME", str(Path(tempfile.gettempdir()) / f"ipus
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-settings.register_profile("hunt", settings.get_profile("seeded"), derandomize=False, max_examples=1000)
+settings.register_profile("hunt", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("harness")
 

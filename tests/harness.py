@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 import ipusim as ipu
 
 
-def examples(count):
+def examples(count, shrink=True):
     """This many examples with the seeded profile, and more in proportion with another."""
-    return settings(max_examples=count * settings().max_examples // 100)
+    phases = [Phase.explicit, Phase.generate] + [Phase.shrink] * shrink
+    return settings(max_examples=count * settings().max_examples // 100, phases=phases)
 
 
 def assert_same_bits(actual, expected, what=""):
