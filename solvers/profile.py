@@ -30,4 +30,4 @@ class SolveRecorder(Recorder):
         waiting, self._waiting = self._waiting, []
         record = next(record for record in reversed(waiting) if record.summary["config"] == result.config)
         outcome: dict[str, Any] = {k: v for k, v in result.summary().items() if k not in ("format", "history")}
-        Record(record.summary | outcome, record.tables).save(self.directory)
+        self.keep(Record(record.summary | outcome, record.tables))

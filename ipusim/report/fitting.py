@@ -1,6 +1,5 @@
 """Whether a problem fits in tile memory, and how many IPUs it needs. Programs are compiled and never run."""
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -24,9 +23,9 @@ from ipusim.solvers.config import ConfigLike, load_config
 from ipusim.solvers.prepared import user_matrix
 from ipusim.solvers.tiling.partition import METHODS
 
-# The solvers refuse to lay out tiles that are far too full. For a report they are shown tiles this much larger.
-_ROOMIER = 4
-_MAX_TILE_BYTES = 1 << 30
+# The solvers refuse to lay out tiles that are far too full. Up to this size they are shown huge ones instead.
+_MAX_ROWS_LAID_OUT = 1 << 22
+_HUGE_TILE_BYTES = 1 << 30
 # Some counts of IPUs cut a problem worse than smaller ones do, so a few below the first that fails are tried too.
 _LOOK_BELOW = 4
 
@@ -76,8 +75,8 @@ def fit(
         asked = compiled(tiles, model)
     except DoesNotFitError as error:
         result = Fit(False, str(error), None)
-        with contextlib.suppress(DoesNotFitError):
-            asked = compiled(tiles, Machine.load(model, tile_bytes=min(model.tile_bytes * _ROOMIER, _MAX_TILE_BYTES)))
+        if matrix.shape[0] <= _MAX_ROWS_LAID_OUT:
+            asked = compiled(tiles, Machine.load(model, tile_bytes=_HUGE_TILE_BYTES))
     if asked:
         result = _judge(asked, facts)
     if own_mapping:
@@ -86,16 +85,20 @@ def fit(
     if result.fits and tiles <= model.tiles_per_ipu:
         return dataclasses.replace(result, fewest_ipus=1)
 
+    unlimited = Machine.load(model, ipus=None)
+
     @functools.cache
     def memory_on(ipus: int) -> MemoryUse | None:
         count = min(ipus * model.tiles_per_ipu, matrix.shape[0])
         try:
-            return (asked if asked and count == tiles else compiled(count, Machine.load(model, ipus=None))).memory
+            return (asked if asked and count == tiles else compiled(count, unlimited)).memory
         except DoesNotFitError:
             return None
 
     most = min(model.ipus_for(matrix.shape[0]), MAX_TILES // model.tiles_per_ipu)
-    first = min(_guess(asked.memory, model) if asked else model.ipus_for(tiles), most)
+    roomy = min(model.ipus_for(default_tiles(matrix, unlimited)), most)
+    sample = asked.memory if asked else memory_on(roomy)
+    first = min(_guess(sample, model), most) if sample else roomy
     return dataclasses.replace(result, fewest_ipus=_fewest(memory_on, model, first, most))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,8 @@ from ipusim.machine import Machine
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
 
-# These shape the compiled program, its counts of work or its use of memory.
-PLAN_KEYS = ("tiles_per_ipu", "workers", "memory")
+# These shape the compiled program or its counts of work. So does all of the section `memory`.
+PLAN_KEYS = ("tiles_per_ipu", "workers")
 _ANOTHER_MODEL = "it was made with another release's cost model"
 
 
@@ -34,7 +35,7 @@ def reprice(record: Record, machine: Machine | str | Path | None = None, **chang
         raise _refusal(_ANOTHER_MODEL) from None
     new = Machine.load(old if machine is None else machine, **changes)
     if changes and "name" not in changes:
-        new = new.model_copy(update={"name": f"{new.name.removesuffix(' (changed)')} (changed)"})
+        new = new.model_copy(update={"name": f"changed {new.name.removeprefix('changed ')}"})
     new = new.holding(summary["tiles"])
     _check_plan(record, old, new)
 
@@ -75,9 +76,9 @@ def _refusal(cause: str) -> InputError:
 
 
 def _check_plan(record: Record, old: Machine, new: Machine) -> None:
-    for key in PLAN_KEYS:
-        if getattr(old, key) != getattr(new, key):
-            raise _refusal(f"its plan depends on '{key}', which is {getattr(old, key)} and not {getattr(new, key)}")
+    for key in (*PLAN_KEYS, *(f"memory.{name}" for name in type(old.memory).model_fields)):
+        if (before := attrgetter(key)(old)) != (after := attrgetter(key)(new)):
+            raise _refusal(f"its plan depends on '{key}', which is {before} and not {after}")
     remote = sum(row["total_bytes"] for row in record["memory"].to_pylist() if row["space"] == "remote")
     for what, needed, room in (
         ("fullest tile", record.summary["peak_tile_bytes"], new.tile_bytes),

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
 
@@ -57,14 +55,13 @@ def by_stage(record: Record) -> list[Row]:
 
 
 def by_line(record: Record) -> list[Row]:
-    sources = {(step["file"], step["line"]): step["source"] for step in record["steps"].to_pylist()}
-    return [row | {"source": sources[row["file"], row["line"]]} for row in _cycles_by(record, ("file", "line"))]
+    return _cycles_by(record, ("file", "line", "source"))
 
 
 def tensors(record: Record) -> list[Row]:
     """Those that the fullest tile holds at its peak come first. Namesakes from one line are added up."""
     keys = ("tensor", "dtype", "space", "file", "line", "live_at_peak")
-    rows = _totals(record["memory"], keys, ("fullest_tile_bytes", "total_bytes"))
+    rows = _totals(record["memory"].to_pylist(), keys, ("fullest_tile_bytes", "total_bytes"))
     return sorted(rows, key=lambda row: (not row["live_at_peak"], -row["fullest_tile_bytes"], -row["total_bytes"]))
 
 
@@ -100,14 +97,23 @@ def _measures(record: Record) -> dict[str, Any]:
 
 
 def _cycles_by(record: Record, keys: Sequence[str]) -> list[Row]:
-    columns = [f"{phase}_cycles" for phase in PHASES]
-    rows = _totals(record["supersteps"], keys, ("count", "bytes", *columns))
+    """An exchange and the sync after it are charged to the place that asked for the exchange."""
+    steps, columns, parts = record["steps"].to_pylist(), [f"{phase}_cycles" for phase in PHASES], []
+    amounts = ("bytes", *columns)
+    for row in record["supersteps"].to_pylist():
+        step = steps[row["step"]]
+        own, other = {key: step[key] for key in keys}, {key: step[f"exchange_{key}"] for key in keys}
+        moved = () if own == other else ("bytes", "exchange_cycles", "sync_cycles")
+        parts.append(own | {name: 0 if name in moved else row[name] for name in amounts})
+        if moved:
+            parts.append(other | {name: row[name] if name in moved else 0 for name in amounts})
+    rows = _totals(parts, keys, amounts)
     return sorted((row | {"cycles": sum(row[c] for c in columns)} for row in rows), key=lambda row: -row["cycles"])
 
 
-def _totals(table: pa.Table, keys: Sequence[str], amounts: Sequence[str]) -> list[Row]:
+def _totals(rows: list[Row], keys: Sequence[str], amounts: Sequence[str]) -> list[Row]:
     groups: dict[tuple[Any, ...], Row] = {}
-    for row in table.to_pylist():
+    for row in rows:
         empty = {key: row[key] for key in keys} | dict.fromkeys((*amounts, "members"), 0)
         group = groups.setdefault(tuple(row[key] for key in keys), empty)
         group["members"] += 1

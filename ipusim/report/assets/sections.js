@@ -141,12 +141,11 @@ function cyclesView() {
         ["Share", (row) => percent(row.cycles / summary.cycles), true],
         ["", (row) => bar(PHASES.map((phase) => [phase, row[`${phase}_cycles`]]), rows[0].cycles)],
         ...usedPhases.map((phase) => [phase[0].toUpperCase() + phase.slice(1), (row) => whole(row[`${phase}_cycles`]), true]),
-        ["Steps", (row) => whole(row.count), true],
         ["Moved", (row) => bytes(row.bytes), true],
       ],
       rows,
     );
-  const line = (row) => el("span", { title: row.file }, `${row.file.split("/").slice(-2).join("/")}:${row.line}`, el("code", {}, row.source.slice(0, 60)));
+  const line = (row) => el("div", { className: "line", title: `${row.file}\n${row.source}` }, `${row.file.split("/").slice(-2).join("/")}:${row.line}`, el("code", {}, row.source));
   return [
     note("A superstep costs its slowest tile's compute, plus exchange, plus sync. Click a stage to zoom in."),
     flameGraph(),
@@ -160,7 +159,7 @@ function tileMap(label, values, stops, show, limit = Infinity) {
   const perIpu = Math.min(summary.machine.tiles_per_ipu, values.length);
   const ipus = Math.ceil(values.length / perIpu);
   const across = ipus <= 4 ? ipus : 2 ** Math.ceil(Math.log2(ipus) / 2 + 0.1);
-  const columns = perIpu < 16 ? perIpu : Math.ceil(Math.sqrt(perIpu * (ipus === 1 ? 2.75 : 0.69)));
+  const columns = perIpu < 16 ? perIpu : Math.ceil(Math.sqrt(perIpu * (ipus < 4 ? 2.75 / ipus : 0.69)));
   const rows = Math.ceil(perIpu / columns);
   const [gap, caption] = across > 8 ? [3, 3] : [10, 20];
   const cell = (width) => Math.min((width - gap * (across - 1)) / across / columns, 40);

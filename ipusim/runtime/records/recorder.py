@@ -49,7 +49,7 @@ class Recorder:
             self._ledger = fetch()
             self._fetch_at = began + _PATIENCE * (time.monotonic() - began)
         if began >= self._save_at:
-            self._save_quietly(status="running")
+            self.keep(self._record(status="running"))
             self._save_at = began + max(SAVE_SECONDS, _PATIENCE * (time.monotonic() - began))
 
     def finish(self, ledger: Ledger, **facts: Any) -> None:
@@ -59,24 +59,24 @@ class Recorder:
             self.completed(record)
 
     def completed(self, record: Record) -> None:
-        record.save(self.directory)
+        self.keep(record)
+
+    def keep(self, record: Record) -> None:
+        """A full disk must not end a run, lose its results or hide the error that ended it."""
+        try:
+            record.save(self.directory)
+        except IpusimError as error:
+            print(f"Warning: {error}", file=sys.stderr)
 
     def abort(self, error: BaseException | None, fetch: Callable[[], Ledger] | None) -> None:
         """End a run that is under way, if any. Give `fetch` only if it cannot hang."""
         if self._executable:
             self._ledger = fetch() if fetch else self._ledger
             if isinstance(error, Exception):
-                self._save_quietly(status="failed", error=str(error) or type(error).__name__)
+                self.keep(self._record(status="failed", error=str(error) or type(error).__name__))
             else:
-                self._save_quietly(status="interrupted")
+                self.keep(self._record(status="interrupted"))
             self._executable = None
-
-    def _save_quietly(self, **facts: Any) -> None:
-        """A full disk must neither end a run nor hide the error that did."""
-        try:
-            self._record(**facts).save(self.directory)
-        except IpusimError as error:
-            print(f"Warning: {error}", file=sys.stderr)
 
     def _record(self, **facts: Any) -> Record:
         from ipusim.runtime.records.tables import Series, make_record

@@ -132,15 +132,18 @@ def _traffic(step: Step) -> Traffic | None:
 
 
 def _steps(executable: Executable, described: list[Any], traffic: list[Traffic]) -> pa.Table:
+    """An exchange shares a superstep with the compute before it, but often comes from another stage and line."""
     numbers: dict[Traffic | None, int] = {plan: number for number, plan in enumerate(traffic)}
-    columns = {"step": _INT, "kind": _TEXT, "name": _TEXT, "stage": _TEXT, **_PLACE, "source": _TEXT}
-    return _table(
-        columns | {"live_bytes": _INT, "exchange_plan": _INT},
-        (
-            (number, *described[number], _source(step.where), live, numbers.get(_traffic(step)))
-            for number, (step, live) in enumerate(zip(executable.steps, executable.memory.fullest, strict=True))
-        ),
-    )
+
+    def row(number: int, step: Step) -> tuple[Any, ...]:
+        exchange = (step.exchange if isinstance(step, Superstep) else None) or step
+        own = number, *described[number], _source(step.where), executable.memory.fullest[number]
+        return *own, numbers.get(_traffic(step)), *_describe(exchange)[2:], _source(exchange.where)
+
+    origin = {"stage": _TEXT, **_PLACE, "source": _TEXT}
+    columns = {"step": _INT, "kind": _TEXT, "name": _TEXT, **origin, "live_bytes": _INT, "exchange_plan": _INT}
+    columns |= {f"exchange_{name}": kind for name, kind in origin.items()}
+    return _table(columns, (row(*each) for each in enumerate(executable.steps)))
 
 
 def _source(where: Location) -> str:
@@ -163,7 +166,7 @@ def _supersteps(executable: Executable, ledger: Ledger, described: list[Any]) ->
 
 def _timeline(ledger: Ledger, described: list[Any]) -> pa.Table:
     rows = {entry: row for row, entry in enumerate(ledger.entries)}
-    merged_into = {entry.step: row for entry, row in rows.items()}
+    merged_into = {entry.step: rows[entry] for entry in sorted(rows, key=lambda entry: entry.merged)}
     kinds = {entry: number for number, entry in enumerate(dict.fromkeys(ledger.timeline))}
     values = [(rows.get(e, merged_into[e.step]), e.step, e.compute, e.exchange, e.sync, e.transfer) for e in kinds]
     row, step, *cycles = np.array(values, np.int64).reshape(-1, 6)[[kinds[entry] for entry in ledger.timeline]].T
