@@ -52,14 +52,17 @@ def empty_boxes(count: int, box: Sequence[int], dtype: DType, name: str) -> Tens
     return empty((count, *box), dtype, linear(grain=math.prod(box)), name)
 
 
-def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str) -> Tensor:
-    """The boxes of `source` at these origins, placed as by `empty_boxes`. What lies outside `source` reads as zero."""
+def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str, into: Tensor | None = None) -> Tensor:
+    """The boxes of `source` at these origins, placed as by `empty_boxes`. What lies outside `source` reads as zero.
+
+    `into` is an earlier result, whose memory is used again.
+    """
     base, offset, strides = source.window()
     origins, order = np.asarray(origins), _travel_order(box, strides)
     if order != sorted(order):
         stored = fetch(source.transpose(order), origins[:, order], [box[axis] for axis in order], name)
-        return restride(stored, box, np.array(row_major(stored.shape[1:]))[np.argsort(order)].tolist())
-    boxes = empty_boxes(len(origins), box, source.dtype, name)
+        return restride(stored, box, np.array(row_major(stored.shape[1:]))[np.argsort(order)].tolist(), into)
+    boxes = empty_boxes(len(origins), box, source.dtype, name) if into is None else into
     low, high = np.clip(-origins, 0, box), np.clip(source.shape - origins, 0, box)
     starts, pitch = np.arange(len(origins)) * math.prod(box), row_major(box)
     _clear_margins(boxes, starts, low, high)
@@ -118,6 +121,11 @@ def is_compact(x: Tensor) -> bool:
     return base.size == x.size and _run_length(x.shape, strides) == x.size and not offset
 
 
+def is_transposed(x: Tensor) -> bool:
+    strides = [abs(stride) for stride, length in zip(x.window()[2], x.shape, strict=True) if length > 1 and stride]
+    return strides != sorted(strides, reverse=True)
+
+
 def compact(x: Tensor) -> Tensor:
     return x if is_compact(x) or not x.size else copied(x)
 
@@ -139,9 +147,9 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.reshape(tuple(shape))
 
 
-def restride(boxes: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+def restride(boxes: Tensor, shape: Sequence[int], strides: Sequence[int], into: Tensor | None = None) -> Tensor:
     """New boxes, whose element (i, j, ...) is element `i * strides[0] + j * strides[1] + ...` of the old ones."""
-    out = empty_boxes(len(boxes), shape, boxes.dtype, boxes.name)
+    out = empty_boxes(len(boxes), shape, boxes.dtype, boxes.name) if into is None else into
     loops: list[tuple[int, int, int]] = []
     for length, written, read in zip(shape, row_major(shape), strides, strict=True):
         if loops and loops[-1][2] == length * read:

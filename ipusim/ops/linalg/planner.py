@@ -13,8 +13,9 @@ from ipusim.ops.linalg.boxes import ceil_div
 
 MATRIX_UNIT_TYPES = (DType.FLOAT16, DType.FLOAT32)
 _MOST_PASSES = 64
-# Code, stack and small tensors, which the planner cannot see.
-_HEADROOM = 0.05
+# For uneven mappings and small tensors, and for kernels and stacks, none of which the planner sees.
+_HEADROOM = 0.03
+_CODE_BYTES = 8192
 _ISSUES_PER_TERM = 3
 _ISSUES_PER_TWOFLOAT_SUM = 20
 
@@ -47,11 +48,12 @@ def plan_matmul(
     groups: int = 1,
     partials: DType | None = None,
     memory: float = 0.6,
+    transposed: tuple[bool, bool] = (False, False),
 ) -> MatmulPlan:
     """The fastest plan for `groups` products of m x k by k x n, on the tiles of the program that is being traced.
 
     Its temporaries take at most the share `memory` of a tile, and leave room for evenly spread operands and result. If
-    no plan is that small, this is the smallest.
+    no plan is that small, this is the smallest. Blocks of a `transposed` operand are on a tile twice, for a moment.
     """
     if min(groups, m, k, n) < 1:
         raise refuse(f"a plan needs sizes of at least 1, not groups={groups}, m={m}, k={k}, n={n}.")
@@ -59,24 +61,37 @@ def plan_matmul(
         raise refuse(f"memory is a share of a tile, above 0 and at most 1, not {memory!r}.")
     program, dtype = current_program(), DType(str(dtype))
     partials = DType(str(partials or partials_type(dtype)))
-    return _search(program.machine, program.tiles, (groups, m, n, k), dtype, partials, memory)
+    return _search(program.machine, program.tiles, (groups, m, n, k), dtype, partials, memory, tuple(transposed))
 
 
 @functools.lru_cache(maxsize=1024)
 def _search(
-    machine: Machine, tiles: int, sizes: tuple[int, ...], dtype: DType, partials: DType, memory: float
+    machine: Machine,
+    tiles: int,
+    sizes: tuple[int, ...],
+    dtype: DType,
+    partials: DType,
+    memory: float,
+    transposed: tuple[bool, ...],
 ) -> MatmulPlan:
     groups, m, n, k = sizes
     resident = groups * (m * k + k * n + m * n) * dtype.itemsize / tiles
-    budget = min(memory * machine.tile_bytes, (1 - _HEADROOM) * machine.tile_bytes - resident)
+    budget = min(memory * machine.tile_bytes, (1 - _HEADROOM) * machine.tile_bytes - _CODE_BYTES - resident)
     grid = _grids(sizes, tiles)
     g, rows, columns, depth = (ceil_div(size, parts) for size, parts in zip(sizes, grid, strict=True))
-    sums = g * rows * columns * partials.itemsize
-    per_layer = g * (rows + columns) * dtype.itemsize
-    layers = np.clip((budget - sums) // per_layer, ceil_div(depth, _MOST_PASSES), depth).astype(np.int64)
+    # Partial sums are sent on in the superstep that makes them, while the operands' blocks are still there.
+    sums = g * rows * columns * partials.itemsize * np.where(grid[3] > 1, 2, 1)
+    per_layer = g * (rows * (1 + transposed[0]) + columns * (1 + transposed[1])) * dtype.itemsize
+    # Each run of a block is a fragment of exchange code at both ends, which stays for the whole program.
+    per_run = 2 * g * max(machine.memory.exchange_fragment, 1)
+    fixed, blocks, per_pass = sums + (rows + depth) * per_run, depth * per_layer, rows * per_run
+    # The fewest passes p with fixed + blocks / p + per_pass * p within the budget, or else those that need the least.
+    room = np.maximum(budget - fixed - per_layer, 0)
+    fewest = (room - np.sqrt(np.maximum(room**2 - 4.0 * per_pass * blocks, 0))) / (2 * per_pass)
+    wanted = np.where(room**2 > 4.0 * per_pass * blocks, fewest, np.sqrt(blocks / per_pass))
+    layers = ceil_div(depth, np.clip(np.ceil(wanted), 1, _MOST_PASSES).astype(np.int64))
     passes = ceil_div(depth, layers)
-    layers = ceil_div(depth, passes)
-    needed = np.maximum(sums + layers * per_layer, np.where(grid[3] > 1, 2 * sums, 0))
+    needed = fixed + layers * per_layer + passes * per_pass
     cycles = _cycles(machine, tiles, grid, (g, rows, columns, layers), passes, dtype, partials)
     best = np.lexsort((cycles, np.maximum(needed, budget)))[0]
     return MatmulPlan(tuple(grid[:, best].tolist()), int(passes[best]), int(cycles[best]), int(needed[best]))
@@ -139,4 +154,6 @@ def _link_cycles(machine: Machine, tiles: int, grid: np.ndarray, left: Any, righ
     blocks = zip((lefts, rights), (left, right), strict=True)
     needed = sum(count * runs * np.maximum(length, costs.link_fragment) for count, (runs, length) in blocks)
     rate = costs.link_rate * (costs.pair_links if ipus == 2 else costs.rail_links)
-    return np.asarray((2 * costs.link_latency + needed * (1 - 1 / ipus) / rate) * machine.clock)
+    # On a long ladder the two middle rails set the pace: half of the IPUs get half of their data over them.
+    share = max(1 - 1 / ipus, ipus / 8)
+    return np.asarray((2 * costs.link_latency + needed * share / rate) * machine.clock)

@@ -19,6 +19,7 @@ from ipusim.dsl import (
     refuse,
     stage,
     worker_range,
+    zeros,
 )
 from ipusim.ops._arguments import as_tensor
 from ipusim.ops.linalg.boxes import (
@@ -30,6 +31,7 @@ from ipusim.ops.linalg.boxes import (
     empty_boxes,
     fetch,
     is_compact,
+    is_transposed,
     reshaped,
     store,
 )
@@ -73,15 +75,18 @@ def matmul(
         plain = scale is None and not accumulate and (out is None or out.dtype is dtype)
         if out is not None and is_compact(out) and not out.is_replicated:
             mapping = out.mapping
-        product = empty(shape, dtype if plain or not dtype.is_float else sums, mapping, "matmul")
-        if product.size and a.shape[-1]:
+        rounded = dtype if plain or not dtype.is_float else sums
+        if math.prod(shape) and a.shape[-1]:
             left, right = _grouped(converted(a, dtype), converted(b, dtype))
             groups, m, k = left.shape
             n = right.shape[2]
-            plan = plan or plan_matmul(m, k, n, dtype, groups=groups, partials=sums, memory=memory)
-            _multiply(left, right, product.reshape(groups, m, n), sums, plan)
+            turned = (is_transposed(left), is_transposed(right))
+            plan = plan or plan_matmul(m, k, n, dtype, groups=groups, partials=sums, memory=memory, transposed=turned)
+            blocks, origins = _multiply(left, right, sums, rounded, plan)
+            product = empty(shape, rounded, mapping, "matmul")
+            store(blocks, product.reshape(groups, m, n), origins)
         else:
-            product[...] = 0
+            product = zeros(shape, rounded, mapping, "matmul")
         result: Tensor = product if scale is None else product * scale
         if out is None:
             return converted(result, dtype) if dtype.is_float else result
@@ -117,9 +122,9 @@ def _grouped(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return reshaped(spread[0], (-1, *a.shape[-2:])), reshaped(spread[1], (-1, *b.shape[-2:]))
 
 
-def _multiply(a: Tensor, b: Tensor, c: Tensor, partials: DType, plan: MatmulPlan) -> None:
-    """Tiles are numbered with the part of k running fastest, so partial sums meet among neighbours."""
-    sizes, tiles = (*c.shape, a.shape[2]), current_program().tiles
+def _multiply(a: Tensor, b: Tensor, partials: DType, dtype: DType, plan: MatmulPlan) -> tuple[Tensor, np.ndarray]:
+    """The product's blocks and their origins. The part of k runs fastest, so partial sums meet among neighbours."""
+    sizes, tiles = (*a.shape[:2], b.shape[2], a.shape[2]), current_program().tiles
     if len(plan.grid) != 4 or min(*plan.grid, plan.passes) < 1 or math.prod(plan.grid) > tiles:
         raise refuse(
             f"a plan has four counts of parts, with a product of 1 to {tiles:,} tiles, and passes. Not {plan}."
@@ -131,12 +136,13 @@ def _multiply(a: Tensor, b: Tensor, c: Tensor, partials: DType, plan: MatmulPlan
     splits = ceil_div(sizes[3], layers * passes)
     sums = empty_boxes(len(origins), (g, m, n), partials, "partial sums")
     kernel = block_product if a.dtype in MATRIX_UNIT_TYPES else block_product_by_loops
+    left = right = None
     for number in range(passes):
         at = origins + (0, 0, 0, number * layers)
-        left = fetch(a, at[:, [0, 1, 3]], (g, m, layers), "left blocks")
-        right = fetch(b, at[:, [0, 3, 2]], (g, layers, n), "right blocks")
+        left = fetch(a, at[:, [0, 1, 3]], (g, m, layers), "left blocks", left)
+        right = fetch(b, at[:, [0, 3, 2]], (g, layers, n), "right blocks", right)
         kernel(sums, left, right, number > 0)
-    store(summed(sums, splits, c.dtype), c, origins[::splits, :3])
+    return summed(sums, splits, dtype), origins[::splits, :3]
 
 
 def summed(boxes: Tensor, count: int, dtype: DType) -> Tensor:

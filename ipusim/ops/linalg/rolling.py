@@ -104,6 +104,18 @@ def triangle(lower: bool) -> Rule:
     return lower_triangle if lower else upper_triangle
 
 
+def _below_diagonal(value: Any, i: Any, j: Any, _: Any) -> Any:
+    return np.where(i > j, value, 0)
+
+
+def _above_diagonal(value: Any, i: Any, j: Any, _: Any) -> Any:
+    return np.where(i < j, value, 0)
+
+
+def strict_triangle(lower: bool) -> Rule:
+    return _below_diagonal if lower else _above_diagonal
+
+
 def ones_on_diagonal_from(value: Any, i: Any, j: Any, first: Any) -> Any:
     return np.where((i == j) & (i >= first), 1, value)
 
