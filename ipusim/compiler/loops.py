@@ -53,23 +53,24 @@ def value_registers(body: Block) -> set[Reg]:
 def invariant_statements(loop: For | Spread) -> Block:
     """The operations and loads directly in a loop that give the same result in every pass."""
     varying = {loop.out} | {register for statement in walk(loop.body) for register in outputs_of(statement)}
-    written, invariant = code.buffers_written(loop.body), []
+    written = code.buffers_written(loop.body)
+    invariant: Block = []
     for statement in loop.body:
         if isinstance(statement, Op | Load) and not statement.out.mutable and varying.isdisjoint(inputs_of(statement)):
             if isinstance(statement, Op) or statement.buffer not in written:
                 varying.remove(statement.out)
                 invariant.append(statement)
-    return invariant  # type: ignore[return-value]
+    return invariant
 
 
-def vector_plan(loop: For | Spread) -> VectorPlan:
+def vector_plan(loop: For | Spread, invariant: Block) -> VectorPlan:
     """Only straight-line float code that walks its arrays in order, and carries nothing from pass to pass, has lanes.
 
     Whatever the loop does not change is taken to be aligned, and the loop to be peeled to suit most of its accesses.
     """
-    if isinstance(loop, For) and loop.step != 1 or isinstance(loop, Spread) and loop.count == Const(1, loop.out.dtype):
+    if loop.step != 1 if isinstance(loop, For) else loop.count == Const(1, loop.out.dtype):
         return VectorPlan()
-    hoisted = {id(statement) for statement in invariant_statements(loop)}
+    hoisted = {id(statement) for statement in invariant}
     indices: dict[Atom, _Index | None] = {loop.out: _Index(1)}
     accesses: list[tuple[Load | Store, int]] = []
     for statement in loop.body:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.compiler.loops import invariant_statements, value_registers, vector_plan
+from ipusim.compiler.loops import VectorPlan, invariant_statements, value_registers, vector_plan
 from ipusim.ir import code
 from ipusim.ir.code import LIBRARY_FUNCTIONS, REDUCTION_LANES, Block, Const, For, Load, Op, Spread, Statement, walk
 from ipusim.ir.types import FLOAT16, FLOAT64, TWOFLOAT32, DType
@@ -72,15 +72,17 @@ class KernelWork:
 
     def __init__(self, body: Block, library: bool = False) -> None:
         self._values, self._library = value_registers(body), library
-        self._hoisted: dict[int, Block] = {}
-        for loop in walk(body):
-            if isinstance(loop, For | Spread):
-                self._hoisted[id(loop)] = invariant_statements(loop)
+        loops = [statement for statement in walk(body) if isinstance(statement, For | Spread)]
+        self._hoisted = {id(loop): invariant_statements(loop) for loop in loops}
+        self._plans = {id(loop): vector_plan(loop, self._hoisted[id(loop)]) for loop in loops}
         self._outside = {id(statement) for hoisted in self._hoisted.values() for statement in hoisted}
+
+    def plan(self, loop: Statement | None) -> VectorPlan:
+        return self._plans.get(id(loop), VectorPlan())
 
     def segment(self, statements: Block, loop: Statement | None = None, opens_loop: bool = False) -> np.ndarray:
         """One pass over these statements, which are directly in `loop`, without the blocks in them."""
-        lanes, unaligned = vector_plan(loop) if isinstance(loop, For | Spread) else (1, 0)
+        lanes, unaligned = self.plan(loop)
         own = [statement for statement in statements if id(statement) not in self._outside]
         own += [hoisted for statement in statements for hoisted in self._hoisted.get(id(statement), ())]
         main, floating, slow = unaligned * (lanes - 1), 0, dict.fromkeys(RESOURCES, 0)
@@ -135,7 +137,7 @@ def spread_work(kernel: Block, counts: np.ndarray, workers: int) -> np.ndarray:
     once, each = kernel_work.segment(kernel) + work_of(vertex_launch=1), kernel_work.segment(spread.body, spread)
     if _is_unrolled(spread):
         return np.tile(once + each, (len(counts), 1))
-    lanes = vector_plan(spread).lanes
+    lanes = kernel_work.plan(spread).lanes
     rounds, rest = np.divmod(counts, workers * REDUCTION_LANES)
     passes = -(-(rounds * REDUCTION_LANES + np.minimum(rest, REDUCTION_LANES)) // lanes) * lanes
     fold = work_of(

@@ -8,6 +8,7 @@ import numpy as np
 from ipusim.dsl import Mapping, Tensor, counts, int32, tensor
 from ipusim.ir.layout import expand_ranges, offsets_of
 
+Direction = Sequence[int] | np.ndarray
 Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -43,12 +44,12 @@ class BlockGrid:
         """Gives each tile one row, with the size of its block."""
         return tensor(self.sizes, int32, self.mapping(np.ones_like(self.tiles)), "block size")
 
-    def neighbours(self, direction: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    def neighbours(self, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
         """The blocks that have a neighbour in this direction, and those neighbours."""
         beside = self._block_at[tuple((self._places + direction).T + 1)]
         return np.flatnonzero(beside >= 0), beside[beside >= 0]
 
-    def halo_runs(self, direction: Sequence[int]) -> Runs:
+    def halo_runs(self, direction: Direction) -> Runs:
         """Sources among the blocks, targets among their padded copies, and lengths: one run for each row of halo."""
         own, other = self.neighbours(direction)
         towards = np.array(direction)
@@ -75,8 +76,9 @@ class BlockGrid:
         )
 
 
-def joined(runs: Sequence[Runs]) -> list[np.ndarray]:
-    return [np.concatenate(parts) for parts in zip(*runs, strict=True)]
+def joined(runs: Sequence[Runs]) -> Runs:
+    sources, targets, lengths = map(np.concatenate, zip(*runs, strict=True))
+    return sources, targets, lengths
 
 
 def share(length: int, part: int, parts: int) -> tuple[int, int]:

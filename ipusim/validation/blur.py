@@ -15,6 +15,8 @@ from ipusim.errors import InputError
 from ipusim.machine import Machine
 from ipusim.validation.blocks import BlockGrid, joined, share
 
+Range = tuple[int, int]
+
 
 def blur_program(
     machine: Machine, ipus: int, height: int, width: int, channels: int, sweeps: int, dtype: DType, vectors: bool
@@ -48,7 +50,7 @@ def blur(image: InOut, padded: InOut, size: In, channels: int, vectors: bool, wo
     pitch = (width + 2) * channels
     by_rows = height % worker_count * width <= width % worker_count * height
 
-    def own(length: int, is_shared: bool) -> tuple[int, int]:
+    def own(length: int, is_shared: bool) -> Range:
         start, stop = share(length, worker_id(), worker_count)
         return start if is_shared else 0, stop if is_shared else length
 
@@ -62,9 +64,6 @@ def blur(image: InOut, padded: InOut, size: In, channels: int, vectors: bool, wo
         _pad(image, padded, own(height, by_rows), own(width, not by_rows), width, channels)
     for _ in workers():
         _sweep(image, blurred, own(height, by_rows), own(width, not by_rows), width, channels, vectors)
-
-
-Range = tuple[int, int]
 
 
 def _pad(image: InOut, padded: InOut, ys: Range, xs: Range, width: int, channels: int) -> None:

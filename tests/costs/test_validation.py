@@ -1,6 +1,7 @@
 """The validation workloads compute what they claim, and predict the published measurements."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -63,11 +64,14 @@ def test_matvec_equals_numpy(rows, columns, split):
 
 
 @pytest.mark.skipif(not MEASUREMENTS.exists(), reason="the published measurements are not in ../shared")
-def test_the_published_measurements_are_predicted():
-    errors = {case.id: abs(predict(case) / case.value - 1) for case in read_cases(MEASUREMENTS) if is_covered(case)}
-    assert len(errors) >= 69
-    assert statistics.median(errors.values()) <= 0.15
-    assert {name: error for name, error in errors.items() if error > (0.25 if "matmul" in name else 0.4)} == {}
+def test_the_published_measurements_are_predicted_as_the_docs_say():
+    errors = {case.id: predict(case) / case.value - 1 for case in read_cases(MEASUREMENTS) if is_covered(case)}
+    assert statistics.median(map(abs, errors.values())) <= 0.15
+    assert {name: error for name, error in errors.items() if abs(error) > (0.25 if "matmul" in name else 0.4)} == {}
+    page = (Path(__file__).parents[2] / "docs" / "cost-model.md").read_text(encoding="utf-8")
+    listed = {name: float(error) / 100 for name, error in re.findall(r"^\| (\S+) \|.* ([+-][\d.]+)% \|", page, re.M)}
+    assert len(listed) == 69
+    assert {name: errors[name] for name in listed} == pytest.approx(listed, abs=0.02)
 
 
 def case(name="add-bow-96", machine="1x Bow, 1.85 GHz", unit="cycles", **parameters):
