@@ -48,13 +48,17 @@ def fit(
     settings = shared.problem_config(config, matrix, poisson, rhs, x0)
     if profile:
         claim(profile)
-    result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition)
+    result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition, on_trial=_tell)
     print(json.dumps(_document(result), indent=2) if as_json else _text(result))
     sys.stdout.flush()
     if profile and result.record:
         result.record.save(profile)
     if not result.fits:
         raise typer.Exit(DoesNotFitError.exit_status)
+
+
+def _tell(ipus: int) -> None:
+    print(f"Trying {ipus:,} IPU{'s' * (ipus > 1)}.", file=sys.stderr)
 
 
 def _document(result: "Fit") -> dict[str, Any]:

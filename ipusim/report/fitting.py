@@ -49,10 +49,11 @@ def fit(
     tiles: int | None = None,
     machine: Machine | str | Path = "gc200",
     partition: Any = None,
+    on_trial: Callable[[int], None] | None = None,
 ) -> Fit:
     """The memory that `ipusim.solve` needs with these arguments; with no config, for the first method that it tries.
 
-    A may also be a `Program`, and then stands alone.
+    A may also be a `Program`, and then stands alone. `on_trial` is called with each number of IPUs that is tried.
     """
     if isinstance(A, Program):
         return _judge(compile_graph(A._graph, must_fit=False), {})
@@ -89,6 +90,8 @@ def fit(
 
     @functools.cache
     def memory_on(ipus: int) -> MemoryUse | None:
+        if on_trial:
+            on_trial(ipus)
         count = min(ipus * model.tiles_per_ipu, matrix.shape[0])
         try:
             return (asked if asked and count == tiles else compiled(count, unlimited)).memory
@@ -96,7 +99,8 @@ def fit(
             return None
 
     most = min(model.ipus_for(matrix.shape[0]), MAX_TILES // model.tiles_per_ipu)
-    roomy = min(model.ipus_for(default_tiles(matrix, unlimited)), most)
+    # The default leaves tiles mostly empty, and a trial takes time in proportion to its tiles.
+    roomy = min(model.ipus_for(default_tiles(matrix, unlimited) // 3 + 1), most)
     sample = asked.memory if asked else memory_on(roomy)
     first = min(_guess(sample, model), most) if sample else roomy
     return dataclasses.replace(result, fewest_ipus=_fewest(memory_on, model, first, most))

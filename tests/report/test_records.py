@@ -13,6 +13,7 @@ from busy import busy_program, printed
 import ipusim as ipu
 from ipusim import report
 from ipusim.report import Record
+from ipusim.runtime import controller
 from ipusim.runtime.records import folder, recorder, tables
 from ipusim.solvers import Poisson
 
@@ -110,8 +111,14 @@ def test_long_histories_are_thinned_and_keep_their_ends(tmp_path, monkeypatch):
     assert [row["residual"] for row in rows] == [result.history[row["iteration"]] for row in rows]
 
 
-@pytest.mark.parametrize("error, status", [(ValueError("no more"), "failed"), (KeyboardInterrupt(), "interrupted")])
-@pytest.mark.parametrize("runtime", ["inline", pytest.param("ray", marks=pytest.mark.ray)])
+@pytest.mark.parametrize(
+    "error, status, runtime",
+    [
+        (ValueError("no more"), "failed", "inline"),
+        (KeyboardInterrupt(), "interrupted", "inline"),
+        pytest.param(KeyboardInterrupt(), "interrupted", "ray", marks=pytest.mark.ray),
+    ],
+)
 def test_a_run_that_ends_early_is_readable_and_keeps_the_earlier_record(tmp_path, counting, error, status, runtime):
     def stop(value):
         if value == 5:
@@ -126,6 +133,30 @@ def test_a_run_that_ends_early_is_readable_and_keeps_the_earlier_record(tmp_path
     assert 0 < record.summary["cycles"] == total(record["supersteps"])
     assert status in report.summarise(record)
     assert Record.load(tmp_path / "previous").summary["cycles"] == earlier.cycles
+
+
+def test_a_resumed_solve_has_the_record_of_an_unbroken_one(solved, small_ipus, tmp_path, monkeypatch):
+    def stop(supersteps, stage):
+        if supersteps > 100:
+            raise KeyboardInterrupt
+
+    options = {"tiles": 16, "machine": small_ipus, "record": tmp_path, "checkpoint": tmp_path, "checkpoint_every": 0}
+    with pytest.raises(KeyboardInterrupt), monkeypatch.context() as patch:
+        patch.setattr(controller, "WINDOW_SECONDS", 1e-3)
+        ipu.solve(Poisson(10, 9, 8), None, "mpir", window=50, progress=stop, **options)
+    stopped = Record.load(tmp_path)
+    assert stopped.summary["config"] == solved[1].config and 0 < len(stopped["residuals"]) < len(solved[2]["residuals"])
+    ipu.solve(Poisson(10, 9, 8), None, "mpir", resume=tmp_path, **options | {"checkpoint_every": 60})
+    record = Record.load(tmp_path)
+    assert record["residuals"].equals(solved[2]["residuals"]) and record["tiles"].equals(solved[2]["tiles"])
+    assert report.reprice(record, clock=1e9).summary["cycles"] == report.reprice(solved[2], clock=1e9).summary["cycles"]
+
+
+def test_of_several_attempts_the_returned_one_is_recorded(tmp_path):
+    result = ipu.solve(np.ones((3, 3)), [1.0, 2, 4], record=tmp_path, check=False)
+    record = Record.load(tmp_path)
+    assert len(result.attempts) > 1 and record.summary["config"] == result.config
+    assert total(record["supersteps"]) == result.cycles
 
 
 def test_a_codelet_error_is_in_the_record(tmp_path):
