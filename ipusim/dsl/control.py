@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from ipusim.dsl.creation import scalar
 from ipusim.dsl.program import current, refuse
 from ipusim.dsl.rebinding import Bindings
@@ -60,8 +62,8 @@ def while_(condition: Callable[[], Any]) -> Iterator[None]:
 @contextmanager
 def repeat(count: Any) -> Iterator[Tensor]:
     """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0."""
-    if isinstance(count, View) and not count.dtype.is_integer:
-        raise refuse(f"a repeat count is an integer, not {count.dtype}.")
+    if not (count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)):
+        raise refuse(f"a repeat count is an integer, not {count!r}.")
     program, bindings = current(), Bindings()
     times = _steering(count, INT64) if isinstance(count, View) else operator.index(count)
     counter = scalar(0, INT32, "iteration")

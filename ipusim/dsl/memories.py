@@ -121,7 +121,10 @@ def copy(source: View, target: View, offset: Any = 0) -> None:
 
 
 def as_shape(shape: Any) -> Shape:
-    lengths = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    try:
+        lengths = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    except TypeError:
+        raise refuse(f"a shape is an integer or a tuple of integers, not {shape!r}.") from None
     if any(length < 0 for length in lengths):
         raise refuse(f"shape {lengths} has a negative length.")
     return lengths

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Self
@@ -56,7 +56,7 @@ class Program:
         if self._blocks:
             raise TraceError(f"{caller()}: this program is already being traced.")
         self._outer = getattr(_tracing, "program", None)
-        self._before = dict(self._graph.inputs), dict(self._graph.outputs), dict(self._memo)
+        self._before = _snapshot(self._graph), list(self._channels), dict(self._memo)
         self._blocks = [Block("program", caller())]
         _tracing.program = self
         return self
@@ -68,7 +68,7 @@ class Program:
             self._graph.main += block.steps
         else:
             block.closed = True
-            self._graph.inputs, self._graph.outputs, self._memo = self._before
+            self._graph, self._channels, self._memo = self._before
 
     def _emit(self, step: Step) -> None:
         step.stage, step.where = self._stage, caller()
@@ -100,6 +100,10 @@ class Program:
             block.closed = True
             self._blocks.pop()
             self._blocks[-1].used |= block.used
+
+
+def _snapshot(graph: Graph) -> Graph:
+    return replace(graph, **{name: part.copy() for name, part in vars(graph).items() if isinstance(part, list | dict)})
 
 
 def current() -> Program:

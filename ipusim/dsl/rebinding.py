@@ -1,12 +1,15 @@
-"""Finds Python assignments that cannot mean on the device what they seem to mean.
+"""Finds Python assignments and jumps that cannot mean on the device what they seem to mean.
 
 The body of a device loop or branch is traced once. `a = a + 1` there points the name at a new tensor, while the next
 iteration still reads the old one.
 """
 
+import ast
 import dis
 import itertools
+import linecache
 import math
+import re
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 from typing import Any
@@ -32,6 +35,7 @@ class Bindings:
         self.before = dict(_bindings(self.frame))
 
     def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
+        _refuse_jump(block)
         read = {variable for step in all_steps(steps) for variable in step.reads()}
         for path, new in _bindings(self.frame):
             old = self.before.get(path, new)
@@ -61,6 +65,25 @@ class Bindings:
                     if used == name and "ATTR" not in instruction.opname and "CLEAR" not in instruction.opname:
                         return verb == "LOAD"
         return False
+
+
+def _refuse_jump(block: Block) -> None:
+    """A `with` block that ends in break, continue or return would skip the code after it, whatever the device finds."""
+    first, *rest = linecache.getlines(block.where.file)[block.where.line - 1 :] or [""]
+    deeper = re.compile(rf"\s{{{len(first) - len(first.lstrip()) + 1}}}|\s*[)#]|\s*$").match
+    text = first + "".join(itertools.takewhile(deeper, rest))
+    if not first.lstrip().startswith("with") or not re.search("break|continue|return", text):
+        return
+    try:
+        statement: Any = ast.parse("if 1:\n" * first[0].isspace() + text).body[0]
+    except SyntaxError:
+        return
+    last = (statement.body[0] if first[0].isspace() else statement).body[-1]
+    if isinstance(last, ast.Break | ast.Continue | ast.Return):
+        raise TraceError(
+            f"{block.where}: this {block.kind} is left by `{type(last).__name__.lower()}`, which acts once, while "
+            "tracing, and not on the device. Put the rest under `with else_():`, or test a flag in `while_`."
+        )
 
 
 def _bindings(frame: FrameType) -> Iterator[tuple[str, Any]]:

@@ -244,10 +244,14 @@ class Arithmetic:
     def _floor_divide(self, x: Atom, y: Atom) -> Atom:
         if not x.dtype.is_float:
             return self.builder.op("floordiv", x, y)
-        truncated = self._fmod(x, y)
-        whole = self("divide", self("subtract", x, truncated), y)
-        whole = self("rint", self("where", self._signs_differ(truncated, y), self("subtract", whole, 1), whole))
-        return self("where", self("equal", y, 0), self("divide", x, y), whole)
+        if x.dtype is DType.FLOAT16:
+            return self.cast(self._floor_divide(self.cast(x, FLOAT32), self.cast(y, FLOAT32)), x.dtype)
+        truncated, quotient = self._fmod(x, y), self("divide", x, y)
+        near = self("divide", self("subtract", x, truncated), y)
+        near = self("where", self._signs_differ(truncated, y), self("subtract", near, 1), near)
+        whole = self("floor", near)
+        whole = self("add", whole, self("greater", self("subtract", near, whole), 0.5))
+        return self("where", self("equal", y, 0), quotient, self._copysign(whole, quotient))
 
     def _signs_differ(self, remainder: Atom, other: Atom) -> Atom:
         opposite = self("not_equal", self("less", remainder, 0), self("less", other, 0))

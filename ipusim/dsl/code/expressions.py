@@ -51,6 +51,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _MAX_TABLE = 64
 _MAX_SPECULATED = 8
+_TENSOR_MODULES = [f"ipusim.dsl.{name}" for name in ("algebra", "control", "creation", "host", "memories")]
 _CALLED_DIRECTLY = ("numpy", "ipusim.dsl.operators", "ipusim.dsl.code", "ipusim.ir")
 
 
@@ -183,7 +184,7 @@ class Expressions:
             return cast(number, as_dtype(function))
         if function is builtins.print:
             return emit_print(*args, **options)
-        if getattr(function, "__module__", None) == "ipusim.dsl.host":
+        if getattr(function, "__module__", None) in _TENSOR_MODULES:
             return emit_print(_formatted(*args)) if function.__name__ == "print" else _not_in_codelets(function)
         if isinstance(function, functools.partial):
             return self._call(function.func, [*function.args, *args], function.keywords | options)
@@ -219,7 +220,7 @@ def unsupported(node: ast.AST) -> TraceError:
 
 
 def _not_in_codelets(function: Any) -> None:
-    raise TraceError(f"{function.__name__} works on tensors, outside codelets.")
+    raise TraceError(f"{function.__name__} works on tensors, outside codelets. For an array here, use local().")
 
 
 def _formatted(template: Any = "", *values: Any) -> Text:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ipusim.dsl.operators import Operators, plain_number
+from ipusim.dsl.program import refuse
 from ipusim.dsl.view import View
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import Arithmetic, Number, Operand, natural_type
@@ -41,7 +42,7 @@ class Emitter(Builder):
 def emitter() -> Emitter:
     found: Emitter | None = getattr(_active, "emitter", None)
     if found is None:
-        raise TraceError("this can be used only inside a @codelet function.")
+        raise refuse("this can be used only inside a @codelet function.")
     return found
 
 
