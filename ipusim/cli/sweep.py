@@ -62,7 +62,7 @@ def sweep(
     sources: list[Any] = configs or [None]
     override = {"partition": partition} if partition else {}
     settings = [shared.problem_config(each, matrix, poisson, rhs, x0).model_copy(update=override) for each in sources]
-    counts = [count for text in tiles or () for count in _counts(text)] or [None]
+    counts: list[int | None] = [count for text in tiles or () for count in _counts(text)] or [None]
     models = [
         name.strip() for text in machines or ["gc200"] for name in ([text] if Path(text).is_file() else text.split(","))
     ]

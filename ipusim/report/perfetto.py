@@ -16,7 +16,7 @@ _STAGES, _PHASES = 1, 2
 
 def write_trace(record: Record, path: str | Path) -> None:
     """One track of nested stages and supersteps, one of phases, and counters of live memory and residuals."""
-    events = [
+    events: list[dict[str, Any]] = [
         {"ph": "M", "name": "process_name", "args": {"name": f"{views.device(record)}, modelled time"}},
         {"ph": "M", "name": "thread_name", "tid": _STAGES, "args": {"name": "Stages and supersteps"}},
         {"ph": "M", "name": "thread_name", "tid": _PHASES, "args": {"name": "Phases"}},

@@ -23,7 +23,7 @@ function header() {
         figure("Device time, modelled", seconds(summary.device_seconds), `${whole(summary.cycles)} cycles`),
       summary.status !== "compiled" &&
         (summary.iterations
-          ? figure("Iterations", whole(summary.iterations), `${whole(summary.krylov_iterations)} Krylov, ${whole(summary.supersteps)} supersteps`)
+          ? figure("Iterations", whole(summary.iterations), `${whole(summary.krylov_iterations)} Krylov in all`)
           : figure("Supersteps", whole(summary.supersteps), "compute, exchange, sync")),
       typeof summary.residual === "number" && figure("True residual", summary.residual.toExponential(2), "‖b − Ax‖ / ‖b‖, on the host"),
       figure("Fullest tile", percent(used), `${bytes(summary.peak_tile_bytes)} of ${bytes(summary.tile_bytes)}`, used > 1 ? "bad" : ""),

@@ -118,7 +118,7 @@ function timelineView() {
   const buttons = [["Zoom in", 0.5], ["Zoom out", 2], ["Show all", 1e18]].map(([text, factor]) =>
     el("button", { onclick: () => zoom(factor) }, text),
   );
-  const part = total < summary.cycles ? `The first ${whole(supersteps)} of ${whole(summary.supersteps)} supersteps. ` : "";
+  const part = total < summary.cycles ? `The first ${whole(supersteps)} of ${whole(summary.supersteps)} supersteps. ` : `Supersteps: ${whole(supersteps)}. `;
   return [
     note(`${part}Drag over the strip to choose a span, drag the lanes to pan, and Ctrl+scroll to zoom.`),
     overview,

@@ -219,7 +219,7 @@ def _residuals(series: Sequence[Series]) -> pa.Table:
         final = np.flatnonzero((np.diff(iteration, append=-1) != 0) | (iteration == 0))
         solve, total = np.cumsum(iteration[final] == 0) - 1, np.cumsum(iteration[final] > 0)
         for at in np.linspace(0, len(final) - 1, min(len(final), MAX_RESIDUALS)).round().astype(int):
-            index = final[at]
+            index = int(final[at])
             numbers = solve[at], iteration[index], total[at], float(each.entries[index][1]), each.times.get(index)
             rows.append((each.solver, each.type, *numbers))
     columns = {"solver": _TEXT, "type": _TEXT, "solve": _INT, "iteration": _INT, "total_iterations": _INT}
@@ -235,7 +235,7 @@ def _work(ledger: Ledger) -> pa.Table:
 
 def _contenders(work: np.ndarray) -> np.ndarray:
     """Drops tiles that did no more of anything than some other tile: they are not the slowest at any prices."""
-    kept = []
+    kept: list[np.ndarray] = []
     while len(work) > 1 and len(kept) < _MAX_PRUNING_ROUNDS:
         kept.append(work[work.sum(axis=1).argmax()][None])
         work = work[(work > kept[-1]).any(axis=1)]
