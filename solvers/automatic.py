@@ -92,7 +92,7 @@ def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine) -> list[
         None if definite else ("GMRES", _STABLE_ILU, "float32", scaling),
         (first, _STABLE_ILU if definite else _ILU, "float64", scaling),
         ("GMRES", _ILU, "float64", "none"),
-        ("GMRES", _STABLE_ILU, "float64", scaling),
+        ("GMRES", _STABLE_ILU if definite else _ILU, "float64", scaling),
         ("GMRES", None, "float64", "none"),
         ("CG", None, "float64", "equilibrate") if traits.symmetric else None,
         None if definite else ("PBiCGStab", _STABLE_ILU, "float64", "equilibrate" if scaling == "match" else "match"),

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.dsl import Program
-from ipusim.errors import DoesNotFitError, InputError
+from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 from ipusim.machine import Machine
 
 from . import automatic
@@ -136,6 +136,11 @@ class PreparedSolver:
                 attempts.append(Attempt(rung.method, _refusal_reason(error)))
                 self._on_note(f"  Skipped: {attempts[-1].reason}.")
                 continue
+            except ForeignCheckpointError as error:
+                refusal = error
+                self._on_note("  Skipped: the checkpoint is not of this method.")
+                continue
+            self._options = {name: value for name, value in self._options.items() if name != "resume"}
             results.append(result)
             attempts.append(Attempt(rung.method, result.reason, result.residual, result.krylov_iterations))
             if result.converged:

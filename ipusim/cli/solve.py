@@ -2,8 +2,10 @@
 
 import enum
 import re
+import signal
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +28,8 @@ from ipusim.cli.solve_options import (
 from ipusim.errors import InputError
 
 __all__ = ["register"]
+
+_DASHBOARD_STEPS = (0, 20)
 
 Backend = enum.StrEnum("Backend", ["llvm", "reference"])
 
@@ -60,7 +64,9 @@ def solve(
     resume: Annotated[str | None, option("Faults", metavar="DIR", help="Continue from a checkpoint.")] = None,
     checks: Annotated[bool, option("Inspection", "--checks", help="Look for mistakes in kernels (slow).")] = False,
     step: Annotated[str | None, option("Inspection", metavar="A:B", help="Run these supersteps one by one.")] = None,
-    dashboard: Annotated[bool, option("Inspection", "--dashboard", help="Show the run in Ray's dashboard.")] = False,
+    dashboard: Annotated[
+        bool, option("Inspection", "--dashboard", help="Show the run in Ray's dashboard, until Ctrl-C.")
+    ] = False,
     plugins: Plugins = None,
 ) -> None:
     """Solve a sparse linear system on simulated IPUs.
@@ -90,7 +96,7 @@ def solve(
         "resume": resume,
         "checks": checks,
         "record": profile,
-        "step": _superstep_range(step),
+        "step": _superstep_range(step) or (_DASHBOARD_STEPS if dashboard else None),
         "dashboard": dashboard,
     }
     with ExitStack() as stack:
@@ -104,7 +110,18 @@ def solve(
         else:
             print_summary(result)
         sys.stdout.flush()
+        if dashboard:
+            _wait_for_interrupt()
     result.raise_if_failed()
+
+
+def _wait_for_interrupt() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        print("The dashboard stays up until you press Ctrl-C.", file=sys.stderr, flush=True)
+        while True:
+            time.sleep(1)
 
 
 def _superstep_range(text: str | None) -> tuple[int, int] | None:

@@ -235,5 +235,6 @@ def cast(vector: Tensor, dtype: DType) -> Tensor:
 
 def quotient(numerator: Tensor | float, denominator: Tensor) -> Any:
     """0 in place of an infinite or undefined quotient, so that a step that breaks down changes nothing."""
-    value = numerator / denominator
-    return np.where(np.isfinite(value), value, 0)
+    exists = denominator != 0
+    value = numerator / np.where(exists, denominator, 1)
+    return np.where(exists & np.isfinite(value), value, 0)

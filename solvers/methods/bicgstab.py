@@ -31,7 +31,7 @@ class BiCGStab(KrylovSolver):
             omega = quotient(dot(t, r), dot(t, t))
             r -= omega * t
             next_rho, residual = dot(shadow, r), monitor.norm(r)
-            beta = (next_rho / rho) * (alpha / omega)
+            beta = quotient(next_rho, rho) * quotient(alpha, omega)
             rho[...] = next_rho
             monitor.check(residual, breakdown=(beta == 0) | ~np.isfinite(beta), x_follows=True)
             x += alpha * y + omega * z

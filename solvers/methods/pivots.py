@@ -4,7 +4,7 @@ import numpy as np
 
 from ipusim.dsl import In, Out, Tensor, codelet, int64, record, tile_id
 
-from .base import Solver, cast
+from .base import Solver, cast, quotient
 
 NO_ROW = 2**62
 ROW_BITS = 32
@@ -23,8 +23,8 @@ def halt_on_zero_pivot(solver: Solver, is_zero: Tensor) -> None:
 
 
 def inverse_diagonal(solver: Solver) -> Tensor:
-    inverse = 1 / cast(solver.A.diagonal(solver.dtype), solver.dtype)
-    halt_on_zero_pivot(solver, ~np.isfinite(inverse))
+    inverse: Tensor = quotient(1, cast(solver.A.diagonal(solver.dtype), solver.dtype))
+    halt_on_zero_pivot(solver, inverse == 0)
     return inverse
 
 

@@ -141,6 +141,20 @@ def test_the_backends_agree():
     assert np.array_equal(native.x, interpreted.x) and native.cycles == interpreted.cycles
 
 
+@pytest.mark.parametrize("config", ["mpir", "mpir-amg", "mpir-gmres", {"type": "Chebyshev", "relResidual": 0.01}])
+def test_the_built_in_kernels_pass_the_checking_mode(config):
+    assert solve(Poisson(3, 2, 2), None, config, tiles=2, checks=True).converged
+
+
+def test_stable_pivots_tame_triangular_solves_that_explode():
+    line = sparse.diags_array([-51.0, 2, 49], offsets=[-1, 0, 1], shape=(40, 40))
+    A = sparse.kronsum(line, line / 2 + sparse.eye_array(40))
+    A = sparse.csr_array(A)
+    b = planted(A)
+    shifted, stable = (solve(A, b, ILU | {"pivots": pivots}, tiles=1) for pivots in ("shifted", "stable"))
+    assert np.abs(shifted.x).max() > 1e4 and np.abs(stable.x).max() < 100
+
+
 def test_new_values_and_right_hand_sides_need_no_compiling(diffusion, true_residual, monkeypatch):
     solver = refined({"type": "CG", "relResidual": 1e-4, "preconditioner": {"type": "AMG", "smoother": ILU}})
     A, config = Poisson(8, 8, 8).tocsr(), {"scaling": "equilibrate", "solver": solver}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -89,7 +89,7 @@ def test_values_match_a_naive_implementation(name, real, error):
     np.testing.assert_allclose(x, expected, rtol=0, atol=error * np.abs(expected).max())
 
 
-@settings(max_examples=8, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=8)
 @given(st.sampled_from(["ilu", "dilu", "ssor"]), st.integers(1, 30), st.integers(1, 35), st.integers(0, 99))
 def test_any_pattern_and_partition_passes_the_kernel_checks(name, rows, tiles, seed):
     config, reference = CASES[name]

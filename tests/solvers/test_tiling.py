@@ -17,7 +17,7 @@ from ipusim.solvers.tiling.partition import checked_owners, partition_rows, scor
 from ipusim.solvers.tiling.patterns import PatternSource, Ragged
 from ipusim.solvers.tiling.schedule import level_schedule
 
-quick = settings(max_examples=30, deadline=None, derandomize=True)
+quick = settings(max_examples=30)
 
 
 def laplacian(nz, ny, nx):
