@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import ray
@@ -18,7 +19,7 @@ from ipusim.errors import RunError
 BUSY_SECONDS = 20
 # What an ended run held takes a moment to show as free.
 _SETTLE_SECONDS = 2
-_PROBE_SECONDS = 10
+_PROBE_SECONDS = 5
 # A superstep across nodes costs about as much as a pass over this much data, so less is not spread by default.
 _BYTES_WORTH_A_GROUP = 1 << 24
 _NODE_ID = "ray.io/node-id"
@@ -59,7 +60,9 @@ def place_locally(executable: Executable, groups: int) -> Placement:
 def place(executable: Executable, groups: int | None, recovering: bool) -> Placement:
     """Reserve a CPU and memory for each group. Fewer will do when `recovering`, or if no number was asked for."""
     nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-    nodes = {key: nodes[key] for key in _answering(nodes)} if recovering else nodes
+    if recovering:
+        with ThreadPoolExecutor(64) as pool:
+            nodes = dict(compress(nodes.items(), pool.map(_answers, nodes.values())))
     whole, memory = [_room(node["Resources"]) for node in nodes.values()], executable.data_bytes
     largest_node = max((int(room.cpus) for room in whole), default=0)
     wanted = min(groups or max(largest_node, memory // _BYTES_WORTH_A_GROUP, 1), executable.tiles)
@@ -107,14 +110,21 @@ def _reserve(executable: Executable, groups: int, nodes: list[Any], free: list[R
     return placement if ready else None
 
 
-def _answering(nodes: Iterable[str]) -> list[str]:
-    """Ray goes on listing a dead node as alive for a while."""
-    probe = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
-    calls = {probe.options(name="probe", label_selector={_NODE_ID: node}).remote(): node for node in nodes}
-    done, silent = ray.wait(list(calls), num_returns=len(calls), timeout=_PROBE_SECONDS)
-    for call in silent:
-        ray.cancel(call)
-    return [calls[call] for call in done if call.future().exception() is None]
+def _answers(node: dict[str, Any]) -> bool:
+    """Ray goes on listing a dead node as alive for a while. A task would also tell, but must wait for a new process."""
+    import grpc
+    from ray._common.network_utils import build_address
+    from ray._private.grpc_utils import init_grpc_channel
+    from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
+
+    address = build_address(node["NodeManagerAddress"], node["NodeManagerPort"])
+    with init_grpc_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
+            raylet.GetSystemConfig(node_manager_pb2.GetSystemConfigRequest(), timeout=_PROBE_SECONDS)
+        except grpc.RpcError as error:
+            return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+    return True
 
 
 def _most_groups(rooms: list[Room], memory: int, least: int, most: int) -> int:

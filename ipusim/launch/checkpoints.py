@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ipusim import __version__
 from ipusim.compiler.executable import Executable, Position
 from ipusim.errors import ForeignCheckpointError, InputError, RunError
 from ipusim.ir.layout import digest
 from ipusim.ir.program import Graph, Source, Variable
 from ipusim.launch.engines import Engine
-from ipusim.runtime.checkpoint import FILE_NAME, Checkpoint, Identity, Parts, State, write_checkpoint
+from ipusim.runtime.checkpoint import FILE_NAME, Checkpoint, Identity, Parts, State, this_release, write_checkpoint
 from ipusim.runtime.checkpoint_codec import Encoded, encode, fingerprint
 from ipusim.runtime.store import Piece, bounded
 
@@ -129,7 +128,7 @@ class Checkpoints:
             raise _foreign(checkpoint, "another program")
         stored, machine = checkpoint.executable(), self.executable.machine
         # Another release may have calibrated the same machine differently.
-        if stored.machine != machine and (checkpoint.release == __version__ or stored.machine.name != machine.name):
+        if stored.machine != machine and (checkpoint.release == this_release() or stored.machine.name != machine.name):
             raise _foreign(checkpoint, "this program on another machine")
         self.executable = stored
         return checkpoint
@@ -166,7 +165,7 @@ def _parts(engine: Engine, variable: Variable) -> Parts:
 
 
 def _foreign(checkpoint: Checkpoint, origin: str) -> ForeignCheckpointError:
-    release = "" if checkpoint.release == __version__ else f" It was written by ipusim {checkpoint.release}."
+    release = "" if checkpoint.release == this_release() else f" It was written by ipusim {checkpoint.release}."
     return ForeignCheckpointError(
         f"{checkpoint.path} is a checkpoint of {origin}.{release} Resume with the input, configuration, machine and "
         "tiles of the run that saved it; the groups and nodes may differ."

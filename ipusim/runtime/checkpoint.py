@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ipusim import __version__
 from ipusim.compiler.executable import Executable, Position
 from ipusim.compiler.work import RESOURCES
 from ipusim.errors import InputError
@@ -46,6 +45,13 @@ class State:
     journal: np.ndarray
 
 
+@functools.cache
+def this_release() -> str:
+    from importlib.metadata import version
+
+    return version("ipusim")
+
+
 def write_checkpoint(
     path: Path, identity: Identity, executable: Encoded, state: State, variables: Iterable[tuple[int, Parts]]
 ) -> None:
@@ -62,7 +68,7 @@ def write_checkpoint(
                     for start, values in parts:
                         starts[variable].append(start)
                         _write_array(archive, _part_name(variable, start), values)
-                manifest = {"format": FORMAT, "ipusim": __version__, "superstep": state.position.superstep}
+                manifest = {"format": FORMAT, "ipusim": this_release(), "superstep": state.position.superstep}
                 manifest |= {"identity": vars(identity), "resources": RESOURCES, "variables": starts}
                 archive.writestr(_MANIFEST, json.dumps(manifest))
             file.flush()

@@ -42,7 +42,8 @@ class Server:
         clean = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.process = subprocess.Popen(
             [*ISOLATED, sys.executable, "-m", "cluster.three_nodes"],
-            env=clean | {"PYTHONPATH": str(Path(__file__).parents[1])},
+            # At Ray's default priority, other tests would starve the tile groups.
+            env=clean | {"PYTHONPATH": str(Path(__file__).parents[1]), "RAY_worker_niceness": "0"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -96,6 +97,12 @@ class Nodes:
         return subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def describe(error):
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    values = [f"  {name} = {repr(value)[:500]}\n" for name, value in frame.f_locals.items()]
+    return "".join(traceback.format_exception(error) + values)
+
+
 def serve():
     from ipusim.cluster.startup import loopback
 
@@ -113,7 +120,7 @@ def serve():
                     getattr(importlib.import_module(module), function)(nodes=nodes, **arguments)
                     eventually(nodes.is_idle)
                 except BaseException as error:
-                    failure = "".join(traceback.TracebackException.from_exception(error, capture_locals=True).format())
+                    failure = describe(error)
                 print(json.dumps(failure), file=replies)
         finally:
             ray.shutdown()

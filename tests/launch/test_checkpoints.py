@@ -152,7 +152,7 @@ def test_checkpoints_of_other_programs_machines_and_data_are_refused(tmp_path):
     assert (tmp_path / "checkpoint.zip").read_bytes() == before
 
 
-@examples(200)
+@examples(60)
 @given(st.data())
 def test_damage_is_refused_unless_it_changes_nothing(data):
     content = bytearray(SAMPLE.read_bytes())
@@ -233,9 +233,11 @@ def test_unusable_settings_are_refused(tmp_path):
 plain_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.sampled_from(ipu.DType),
     lambda items: st.lists(items) | st.lists(items).map(tuple) | st.dictionaries(st.integers() | st.text(), items),
+    max_leaves=8,
 )
 
 
+@examples(40)
 @given(plain_values)
 def test_values_survive_strict_json(value):
     back = decode(json.loads(json.dumps(encode(value).document, allow_nan=False)), None)

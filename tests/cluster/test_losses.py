@@ -1,0 +1,158 @@
+"""Real actors, nodes and drivers are killed in the middle of a run."""
+
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from busy import assert_same_result, busy_program, printed
+from cluster.three_nodes import ISOLATED, eventually, running
+
+import ipusim as ipu
+from ipusim.runtime.checkpoint import Checkpoint
+from ipusim.solvers import Poisson
+
+pytestmark = pytest.mark.ray
+# A task for each superstep makes it slow enough to be hit, and the stepped one prints a line.
+SOLVE = "-m ipusim solve mpir -p 16,16,16 -t 8 --window 1 --step 20:21".split()
+ENDLESS = """
+import pathlib, sys
+import ipusim as ipu
+
+@ipu.codelet
+def endless(x: ipu.InOut):
+    while ipu.tile_id() == 1:
+        x[0] += 1
+
+with ipu.Program(2) as program:
+    x = ipu.zeros(2)
+    endless(x)
+    ipu.output("sum", x.sum())
+with ipu.Session(program, **{options}) as session:
+    session.start()
+    print("started", flush=True)
+    session.finish()
+"""
+solve = functools.partial(ipu.solve, Poisson(16, 16, 16), config="mpir", tiles=8)
+
+
+def kill_group(nodes):
+    actor = nodes.actors()[-1]
+    os.kill(actor["Pid"], signal.SIGKILL)
+    return nodes.node_of(actor).node_id
+
+
+def far_node(nodes):
+    return next(node for node in map(nodes.node_of, nodes.actors()) if node is not nodes.cluster.head_node)
+
+
+@contextmanager
+def spare_node(nodes):
+    """Put back the node that the block removes."""
+    try:
+        yield
+    finally:
+        while len(nodes.cluster.list_all_nodes()) < 3:
+            nodes.add()
+
+
+def test_solve_survives_a_group_and_then_a_node(nodes, tmp_path):
+    faults = {60: lambda: kill_group(nodes), 200: lambda: nodes.cluster.remove_node(far_node(nodes), False)}
+    seen, expected_seen = [], []
+
+    def strike(supersteps, stage):
+        if faults and supersteps >= min(faults):
+            faults.pop(min(faults))()
+
+    with spare_node(nodes), printed() as lines:
+        options = {"checkpoint": tmp_path, "checkpoint_every": 0.3, "progress": strike}
+        result = solve(groups=4, window=1, on_iteration=lambda *step: seen.append(step), **options)
+    expected = solve(on_iteration=lambda *step: expected_seen.append(step))
+    assert (result.x.tobytes(), result.cycles, seen) == (expected.x.tobytes(), expected.cycles, expected_seen)
+    assert result.groups == 3 and sum("Going on from the last checkpoint" in line for line in lines) == 2
+
+
+def test_lost_controller_takes_no_remote_tensor_or_callback_answer_with_it(nodes, tmp_path):
+    calm, busy = busy_program(), busy_program()
+    with printed() as expected_lines:
+        expected = ipu.run(calm.program, calm.inputs)
+    with printed() as lines, ipu.Session(busy.program, groups=2, checkpoint=tmp_path, checkpoint_every=0) as session:
+        session.start(busy.inputs)
+        session.step(50)
+        os.kill(nodes.actors("Controller")[0]["Pid"], signal.SIGKILL)
+        assert_same_result(session.finish(), expected)
+    assert [line for line in lines if not line.startswith("The controller was lost")] == expected_lines
+    np.testing.assert_equal(busy.heard, calm.heard)
+
+
+@pytest.mark.parametrize("fault", ["group", "node", "silent node"])
+def test_without_checkpoints_a_loss_is_named_promptly(nodes, fault):
+    with spare_node(nodes), nodes.start(*SOLVE, "--groups", "3", "--address", nodes.address) as driver:
+        assert driver.stderr.readline().startswith("superstep 20")
+        node, frozen = far_node(nodes), []
+        name, began = node.node_id, time.monotonic()
+        if fault == "group":
+            name = kill_group(nodes)
+        elif fault == "node":
+            nodes.cluster.remove_node(node, False)
+        else:
+            raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+            frozen = [raylet, *raylet.children(recursive=True)]
+        try:
+            for process in frozen:
+                process.suspend()
+            assert driver.wait(30) == 1 and time.monotonic() - began < 30
+        finally:
+            for process in running(frozen):
+                process.resume()
+        message = driver.stderr.read()
+    assert f"({name[:8]}) was lost" in message and "Traceback" not in message
+
+
+def test_killed_driver_leaves_nothing_and_is_resumed_on_other_groups(nodes, tmp_path):
+    saving = ["--address", nodes.address, "--checkpoint", tmp_path, "--checkpoint-every", "0"]
+    with nodes.start(*SOLVE, *saving, "--groups", "3") as driver:
+        path = Path(tmp_path) / "checkpoint.zip"
+        eventually(lambda: path.exists() and Checkpoint(path).state.position.superstep > 20, 90)
+        actors = [psutil.Process(actor["Pid"]) for actor in nodes.actors() + nodes.actors("Controller")]
+        driver.kill()
+    eventually(lambda: not running(actors) and nodes.is_idle())
+    expected = solve()
+    assert Checkpoint(path).state.position.superstep < expected.supersteps
+    again = [*SOLVE, "--address", nodes.address, "--groups", "2", "--resume", tmp_path]
+    summary, log = nodes.start(*again, "--json", "--solution", f"{tmp_path}/x.npy").communicate()
+    assert "superstep 20" not in log and json.loads(summary)["cycles"] == expected.cycles
+    assert np.load(f"{tmp_path}/x.npy").tobytes() == expected.x.tobytes()
+
+
+def interrupt_endless_codelet(directory, options, processes, prefix=()):
+    """The limit is far above the 2 s that scripts/benchmarks/supersteps.py checks, as this may be a busy machine."""
+    (script := Path(directory) / "endless.py").write_text(ENDLESS.format(options=options))
+    with subprocess.Popen([*prefix, sys.executable, script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as driver:
+        try:
+            assert driver.stdout.readline() == b"started\n"
+            time.sleep(1)
+            watched = processes(psutil.Process(driver.pid))
+            driver.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in driver.communicate(timeout=15)[1]
+        finally:
+            driver.kill()
+    eventually(lambda: not running(watched), 10)
+
+
+@pytest.mark.parametrize("options", [{}, {"backend": "reference"}, {"groups": 2}], ids=str)
+def test_ctrl_c_ends_an_endless_codelet(tmp_path, options):
+    interrupt_endless_codelet(tmp_path, options, lambda driver: driver.children(recursive=True), ISOLATED)
+
+
+def test_ctrl_c_ends_an_endless_codelet_on_a_cluster(nodes, tmp_path):
+    options = {"groups": 2, "address": nodes.address}
+    interrupt_endless_codelet(tmp_path, options, lambda _: [psutil.Process(actor["Pid"]) for actor in nodes.actors()])
