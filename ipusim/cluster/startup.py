@@ -24,7 +24,7 @@ from ipusim.cluster.settings import (
 )
 from ipusim.errors import RunError
 
-__all__ = ["Connection", "connect", "loopback", "own_dashboard"]
+__all__ = ["Connection", "connect", "loopback"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +91,6 @@ def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = Fals
         if _session is not None:
             _session.claims.add(connection)
         return connection
-
-
-def own_dashboard() -> str | None:
-    """The URL of a dashboard that will end with this process, if there is one."""
-    return _session.head.dashboard_url if _session and _session.head else None
 
 
 def _identity() -> tuple[str, str] | None:
