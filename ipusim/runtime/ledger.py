@@ -68,7 +68,7 @@ class Accountant:
 
     def ledger(self) -> Ledger:
         for tables, count in self._unsettled.values():
-            self._ledger.tile_cycles += count * self._cycles_per_tile(tables)
+            self._ledger.tile_cycles = self._ledger.tile_cycles + count * self._cycles_per_tile(tables)
         self._unsettled = {}
         return self._ledger
 
