@@ -13,6 +13,8 @@ from ipusim.ir.code import Block, Buffer, Location, Reg
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
 
+_NEVER_WRITTEN = "Nothing has been stored there. Write it first, or start from zeros(...)."
+
 
 class _Mirror(NamedTuple):
     """A halo element: it stands for a position of `source` as that was at `time`."""
@@ -95,6 +97,17 @@ class CheckingBackend(ReferenceBackend):
                     new.mirrors.setdefault(position, _Mirror(old, source_position, self.time))
 
         return run
+
+    def check_output(self, name: str, variable: Variable) -> None:
+        shadow, layout = self.shadow(variable), variable.layout
+        if variable.space == "tile" and not shadow.written.all():
+            position = shadow.written.argmin()
+            tile = 0 if layout.replicated else int(layout.tile_at(position))
+            index = position - layout.span(range(tile, tile + 1)).start
+            raise CodeletError(
+                f"{variable.where}: output '{name}' has unwritten memory on tile {tile} at index {index} "
+                f"({shadow.describe(int(position))}). {_NEVER_WRITTEN}"
+            )
 
     def _note_change(self, shadow: _Shadow, positions: Any, cause: str) -> None:
         self.time += 1
@@ -221,8 +234,7 @@ class _CheckingInterpreter(Interpreter):
                 variables = (self._shadows[target.id].variable for target in targets)
                 may_be_unwritten = shadow.variable.parameter or all(variable.parameter for variable in variables)
         if not (shadow.written[position] or may_be_unwritten):
-            advice = "Nothing has been stored there. Write it first, or start from zeros(...)."
-            raise self._failure(statement, buffer, index, "reads unwritten memory at", advice)
+            raise self._failure(statement, buffer, index, "reads unwritten memory at", _NEVER_WRITTEN)
         if not may_be_stale and (mirror := shadow.mirrors.get(position)) and mirror.is_stale:
             advice = (
                 f"It mirrors {mirror.source.describe(mirror.position)}, which has been changed since the exchange, by "

@@ -80,6 +80,9 @@ class Backend(ABC):
         """Actions that note that a variable's contents are now undefined or, if `loaded`, all new."""
         return []
 
+    def check_output(self, name: str, variable: Variable) -> None:  # noqa: B027
+        """A variable is about to be read as a result of the run."""
+
     def forget(self, variable: Variable) -> None:  # noqa: B027
         """A variable, which may be a constant operand, has new contents."""
 

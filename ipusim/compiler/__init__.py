@@ -7,12 +7,13 @@ from ipusim.compiler.flattening import flatten
 from ipusim.compiler.fusion import Fusion
 from ipusim.compiler.liveness import Liveness
 from ipusim.compiler.memory import assign_slots, check_fit, measure_memory
+from ipusim.compiler.outputs import without_needless_copies
 from ipusim.compiler.traffic import TrafficCounter
 from ipusim.ir.program import Graph
 
 
 def compile_graph(graph: Graph, must_fit: bool = True) -> Executable:
-    graph = Fusion(replace(graph, variables=list(graph.variables))).run()
+    graph = Fusion(replace(without_needless_copies(graph), variables=list(graph.variables))).run()
     liveness, traffic = Liveness(graph), TrafficCounter(graph.machine, graph.tiles)
     steps, live = flatten(graph, liveness, traffic)
     memory = measure_memory(graph, steps, live, traffic)

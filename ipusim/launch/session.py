@@ -58,6 +58,7 @@ class Session:
         if checkpoint_every is not None and (checkpoint is None or not checkpoint_every >= 0):
             raise InputError("The time between checkpoints is 0 or more seconds, and needs a checkpoint directory.")
         where, began = Where(runtime, groups, address, backend, window, checks, dashboard), time.perf_counter()
+        self._checks = checks
         self._recorder = Recorder(record) if isinstance(record, str | PathLike) else record
         self._program, self._executable, checkpoints = program, compile_graph(program._graph), None
         if checkpoint is not None or resume is not None:
@@ -102,6 +103,8 @@ class Session:
         """Run a started run to its end."""
         executable, driver, run = self._executable, self._driver, self._running()
         driver.advance(None)
+        if self._checks:
+            driver.call("check_outputs")
         outputs = {name: from_stored(v, driver.fetch(v)) for name, v in executable.outputs.items()}
         cycles = driver.call("cycles")
         seconds, driver.seconds = driver.seconds, dict.fromkeys(driver.seconds, 0.0)

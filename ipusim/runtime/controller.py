@@ -98,6 +98,9 @@ class Controller:
                 )
         return pieces
 
+    def check_outputs(self) -> None:
+        self.crew.call("check_outputs", [()] * len(self._groups), "check outputs")
+
     def cycles(self) -> int:
         return self._accountant.cycles
 

@@ -108,6 +108,10 @@ class TileGroup:
     def read(self, variable: int, start: int, stop: int) -> np.ndarray:
         return self.sram.data(self.executable.variables[variable])[start:stop].copy()
 
+    def check_outputs(self) -> None:
+        for name, variable in self.executable.outputs.items():
+            self.backend.check_output(name, variable)
+
     def cancel(self) -> None:
         """Safe to call from another thread. The group cannot be used afterwards."""
         self.backend.cancelled[0] = 1

@@ -63,6 +63,16 @@ def test_an_unwritten_element_cannot_reach_an_expression():
     fails(build, "adding", "tile 0 reads unwritten memory at index 0")
 
 
+def test_an_output_must_be_written_in_full():
+    def build(skip):
+        x = ipu.empty(6, name="x")  # making
+        fill(x, skip)
+        return x
+
+    fails(lambda: build(5), "making", "'result' has unwritten memory on tile 1 at index 2 (element [5] of tensor 'x'")
+    assert passes(lambda: build(-1)).tolist() == [0, 1, 2] * 2
+
+
 def test_a_tensor_made_in_a_loop_forgets_the_last_iteration():
     def build():
         total = ipu.zeros(6)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_same_bits, evaluate
+from harness import assert_same_bits, evaluate, run_both
 
 import ipusim as ipu
 
@@ -144,6 +144,26 @@ def test_a_tensor_gives_its_memory_back_after_its_last_use():
     assert ipu.run(build(False)).peak_tile_bytes < 638_976
     with pytest.raises(ipu.DoesNotFitError, match=r"(?s)tile [01] needs [\d,]+ bytes.*160,000 .*test_tensors.py:\d+"):
         ipu.run(build(True))
+
+
+def test_an_output_takes_no_memory_of_its_own():
+    with ipu.Program(1) as program:
+        x = ipu.ones(150_000)
+        x += 1
+        ipu.output("x", x)
+    assert (ipu.run(program)["x"] == 2).all()
+
+
+def test_an_output_keeps_the_value_from_its_line():
+    with ipu.Program(2) as program:
+        x = ipu.ones(2)
+        ipu.output("first", x)
+        with ipu.repeat(2):
+            ipu.function(lambda: x.fill(x * 3))()
+        ipu.output("second", x)
+        ipu.output("reshaped", x.reshape(1, 2))
+    found = {name: value.tolist() for name, value in run_both(program).outputs.items()}
+    assert found == {"first": [1, 1], "second": [9, 9], "reshaped": [[9, 9]]}
 
 
 def test_later_changes_to_an_array_do_not_reach_the_program():
