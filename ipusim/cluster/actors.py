@@ -1,7 +1,6 @@
 """The tile group and the controller as Ray actors. Import this only after `startup.connect`."""
 
 import logging
-import sys
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,7 @@ class TileGroup:
 class Controller:
     def __init__(self) -> None:
         log = logging.getLogger("ipusim")
-        log.addHandler(logging.StreamHandler(sys.stdout))
+        log.addHandler(logging.StreamHandler())  # The dashboard opens on standard error.
         log.setLevel(logging.INFO)
         log.propagate = False
 

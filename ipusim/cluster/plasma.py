@@ -40,6 +40,11 @@ def fetch(reference: Any, what: str) -> Any:
             raise LostError(f"{what} ran out of host memory. Use more nodes, or a smaller problem.") from None
         if isinstance(cause, _FULL):
             raise RunError(_NO_ROOM) from None
+        if isinstance(cause, ray.exceptions.RayActorError) and cause.actor_init_failed:
+            raise RunError(
+                f"{what} could not start: {str(cause).strip().splitlines()[-1]}\n"
+                "Every node needs the same versions of Python, Ray and ipusim."
+            ) from None
         if isinstance(cause, ray.exceptions.RayActorError):
             raise LostError(f"{what} was lost: its process or its node has died.") from None
         if isinstance(cause, ray.exceptions.ObjectLostError):

@@ -14,7 +14,7 @@ from ipusim.backends.interface import Cancelled
 from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Position, Return, StartCount, Superstep
 from ipusim.errors import CodeletError
 from ipusim.ir.program import Declare, Emit, Source, Variable
-from ipusim.runtime.exchange import Courier, ExchangeActions, Exchanger
+from ipusim.runtime.exchange import Courier, ExchangeActions, Exchanger, messages_of
 from ipusim.runtime.mailboxes import SharedMemory, open_mailboxes
 from ipusim.runtime.routes import Pair, Router, Topology
 from ipusim.runtime.sram import Sram
@@ -53,7 +53,7 @@ class TileGroup:
         self.capacities: dict[Pair, int] = {}
         for step in executable.steps:
             if isinstance(step, Superstep) and step.exchange:
-                for pair, size in self.router.messages(step.exchange).items():
+                for pair, size in messages_of(step.exchange, self.router).items():
                     self.capacities[pair] = max(size, self.capacities.get(pair, 0))
         self._shared: SharedMemory | None = None
         self._ready: list[Any] = []

@@ -134,7 +134,7 @@ def test_killed_driver_leaves_nothing_and_is_resumed_on_other_groups(nodes, tmp_
 
 
 def interrupt_endless_codelet(directory, options, processes, prefix=()):
-    """The limit is far above the 2 s that scripts/benchmarks/supersteps.py checks, as this may be a busy machine."""
+    """It should take under 2 s, but the limit must hold on a busy machine."""
     (script := Path(directory) / "endless.py").write_text(ENDLESS.format(options=options))
     with subprocess.Popen([*prefix, sys.executable, script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as driver:
         try:
