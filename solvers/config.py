@@ -22,6 +22,7 @@ Multicolor = bool | Literal["on", "off", "auto"]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Positive = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Tolerance = Annotated[float, Field(ge=0)]
+ConstantOrFile = Annotated[float | str | None, Field(union_mode="left_to_right")]
 
 SOLVER_TYPES: dict[str, type["Solver"]] = {}
 
@@ -90,9 +91,9 @@ class RunConfig(Options):
     scaling: Literal["none", "equilibrate", "match"] = option(
         "none", "Scale rows and columns by powers of two; match also permutes large entries onto the diagonal."
     )
-    b: float | str | None = option(None, "The right-hand side: a constant or a file.")
-    x: float | str | None = option(None, "A solution from which b is computed: a constant or a file. Default: 1.")
-    x0: float | str | None = option(None, "The initial guess: a constant or a file. Default: 0.")
+    b: ConstantOrFile = option(None, "The right-hand side: a constant or a file.")
+    x: ConstantOrFile = option(None, "A solution from which b is computed: a constant or a file. Default: 1.")
+    x0: ConstantOrFile = option(None, "The initial guess: a constant or a file. Default: 0.")
     profile_directory: str | None = option(None, "Where to write the run's record; may hold %matrix% and %tiles%.")
 
 

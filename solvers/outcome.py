@@ -40,7 +40,8 @@ ADVICE = {
     Status.DIVERGED: 'Try "scaling": "equilibrate", GMRES, ILU with "pivots": "shifted", or a wider workingType.',
     Status.NON_FINITE_VALUE: 'A value overflowed. Try "scaling": "equilibrate", or "workingType": "float64".',
     Status.ZERO_PIVOT: 'Use ILU with "pivots": "shifted", move large entries onto the diagonal with '
-    '"scaling": "match", or use GMRES with no preconditioner.',
+    '"scaling": "match", or use GMRES with no preconditioner. '
+    'If the row is merely tiny, use "scaling": "equilibrate".',
 }
 
 

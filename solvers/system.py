@@ -90,7 +90,7 @@ class System(ABC):
         b, x = self.dense(b), self.dense(x)
         sizes = [b, b - product(self.A, x)] if x.any() else [b]
         # Exponents are taken apart first, since 2^R b itself may overflow.
-        shift = -max(_exponent(np.abs(v).max()) for v in sizes)
+        shift = -self._measurable(max(np.abs(v).max() for v in sizes))
         scaled = [np.ldexp(np.ldexp(v, shift)[self.row_order], self.row_exponents) for v in sizes]
         exponent = shift + _RHS_EXPONENT - _exponent(max(map(safe_norm, scaled)))
         order, weights, unit_exponent = self.distribution.order, None, exponent + np.max(self.row_exponents)
@@ -121,6 +121,12 @@ class System(ABC):
     def user_row(self, tile: int, place: int) -> int:
         row = self.distribution.order[self.distribution.counts[:tile].sum() + place]
         return int(row if isinstance(self.row_order, slice) else self.row_order[row])
+
+    def _measurable(self, largest: float) -> int:
+        """The exponent of a residual's largest element, provided that its norms exist."""
+        if not math.isfinite(float(largest) * self.rows):
+            raise InputError(f"b or b - A x0 reaches {largest:.1e}, so its norm may overflow float64. Scale it down.")
+        return _exponent(largest)
 
     def _unpacked(self, stored: np.ndarray, exponents: Any) -> np.ndarray:
         vector = np.empty(self.rows)
@@ -186,7 +192,7 @@ class GridSystem(System):
         assert isinstance(x, float)
         rhs, guess = self._per_pattern(b), self._per_pattern(x)
         largest = max(np.abs(rhs).max(), np.abs(rhs - self._per_pattern(RowSums(x))).max())
-        exponent = _RHS_EXPONENT - _exponent(largest) - _exponent(math.sqrt(self.rows))
+        exponent = _RHS_EXPONENT - self._measurable(largest) - _exponent(math.sqrt(self.rows))
         rhs_part, guess_part = (self.patterns.per_row(np.ldexp(v, exponent)) for v in (rhs, guess))
         return DeviceVectors(rhs_part, guess_part, exponent, _power_of_two(exponent))
 

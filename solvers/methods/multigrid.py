@@ -27,7 +27,7 @@ class Multigrid(Relaxation):
 
     def setup(self) -> None:
         config, system = self.config, self.context.system
-        if self.A is not self.context.matrix:
+        if ".smoother[" in self.path:
             raise InputError(f"'{self.path}': AMG cannot be part of another AMG's smoother.")
         self.hierarchy = Hierarchy(system, config.strength_threshold, config.coarse_rows)
         self.matrices = {

@@ -40,6 +40,11 @@ def test_mistakes_are_named(document, message):
         load_config(document)
 
 
+def test_a_quoted_number_is_a_constant():
+    config = load_config({"x": "1.5", "x0": "1.5.npy"})
+    assert (config.x, config.x0) == (1.5, "1.5.npy")
+
+
 def test_notes_and_switched_off_keys_are_ignored():
     config = load_config({"$schema": "s", "type": "cg", "_note": 1, "preconditioner_XXX": {"type": "?"}})
     assert config.document() == {"solver": {"type": "CG"}}

@@ -112,6 +112,12 @@ def test_overflow_gives_a_finite_result():
     assert (result.reason, result.x.tolist()) == ("non-finite value", [0, 0])
 
 
+def test_a_right_hand_side_with_no_finite_norm_is_refused():
+    for A in (Poisson(2, 2, 2), np.eye(8)):
+        with pytest.raises(InputError, match="Scale it down"):
+            solve(A, 1e308, "mpir")
+
+
 def test_each_level_has_its_reasons(diffusion):
     result = solve(diffusion, None, refined({"type": "CG", "maxIterations": 10}), tiles=2)
     outer, inner = result.levels
