@@ -99,7 +99,7 @@ def rotg(a: Any, b: Any) -> Any:
     return c / length, s / length
 
 
-def rotm(x: Tensor, y: Tensor, param: Tensor) -> Any:
+def rotm(x: Tensor, y: Tensor, param: Any) -> Any:
     flag, h11, h21, h12, h22 = param.remap(replicated())
     h11, h22 = (np.where((flag == 0) | (flag == -2), 1, h) for h in (h11, h22))
     h12, h21 = (np.where(flag == -2, 0, np.where(flag == 1, unit, h)) for h, unit in ((h12, 1), (h21, -1)))

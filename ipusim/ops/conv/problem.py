@@ -8,6 +8,7 @@ from ipusim.dsl import DType, current_program
 
 Pair = tuple[int, int]
 Direction = Literal["forward", "input_gradient", "filter_gradient"]
+_WIDE_LAYER = 64
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,20 @@ class ConvolutionProblem:
 
 
 def select_convolution(problem: ConvolutionProblem) -> str:
-    """The default selector: the matrix unit, unless each group is tiny or the patches would crowd the tiles."""
+    """The default selector: a matrix product, unless the layer is depthwise or its patches would crowd the tiles."""
     program = current_program()
     if "1x1" in problem.algorithms:
         return "1x1"
+    narrowest = min(problem.channels, problem.features) // problem.groups
+    # The transforms pay only for wide layers, and would cost float16 too many digits.
+    if (
+        "winograd" in problem.algorithms
+        and problem.window == (3, 3)
+        and problem.dtype.itemsize > 2
+        and narrowest >= _WIDE_LAYER
+    ):
+        return "winograd"
     patches = problem.batch * math.prod(problem.output) * math.prod(problem.window) * problem.channels
     # They exist twice at a time: as they are made and as a matrix, and then as a matrix and as its blocks.
     crowded = 2 * patches * problem.dtype.itemsize > 0.7 * program.tiles * program.machine.tile_bytes
-    return "direct" if crowded or problem.features == problem.groups else "im2col"
+    return "direct" if crowded or problem.features == problem.groups > 1 else "im2col"

@@ -66,8 +66,10 @@ def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str, int
     low, high = np.clip(-origins, 0, box), np.clip(source.shape - origins, 0, box)
     starts, pitch = np.arange(len(origins)) * math.prod(box), row_major(box)
     _clear_margins(boxes, starts, low, high)
-    runs = _runs(high - low, (offset + (origins + low) @ strides, strides), (starts + low @ pitch, pitch))
-    copy_blocks(base, boxes, *runs, halo=False)
+    reads, writes, lengths = _runs(
+        high - low, (offset + (origins + low) @ strides, strides), (starts + low @ pitch, pitch)
+    )
+    copy_blocks(base, boxes, reads, writes, lengths, halo=False)
     return boxes
 
 
@@ -82,8 +84,10 @@ def store(boxes: Tensor, target: Tensor, origins: ArrayLike) -> None:
         return
     source, first, (step, *pitch) = boxes.window()
     extents = np.clip(target.shape - origins, 0, box)
-    runs = _runs(extents, (first + np.arange(len(origins)) * step, pitch), (offset + origins @ strides, strides))
-    copy_blocks(source, base, *runs, halo=False)
+    reads, writes, lengths = _runs(
+        extents, (first + np.arange(len(origins)) * step, pitch), (offset + origins @ strides, strides)
+    )
+    copy_blocks(source, base, reads, writes, lengths, halo=False)
 
 
 def assign(target: Tensor, source: Tensor) -> None:
@@ -101,8 +105,10 @@ def assign(target: Tensor, source: Tensor) -> None:
     target, source = target.transpose(order), source.transpose(order)
     (written, offset, pitch), (read, first, strides) = target.window(), source.window()
     if _travel_order(source.shape, strides) == sorted(order):
-        runs = _runs(np.array([source.shape]), (np.array([first]), strides), (np.array([offset]), pitch))
-        copy_blocks(read, written, *runs, halo=False)
+        reads, writes, lengths = _runs(
+            np.array([source.shape]), (np.array([first]), strides), (np.array([offset]), pitch)
+        )
+        copy_blocks(read, written, reads, writes, lengths, halo=False)
         return
     box = _transposing_box(source.shape, strides)
     origins = corners(source.shape, box)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl import In, InOut, Tensor, codelet, current_program, refuse, repeat, stage, worker_range
+from ipusim.dsl import In, InOut, Tensor, codelet, current_program, refuse, repeat, stage, worker_range, workers
 from ipusim.ops._arguments import as_tensor
 from ipusim.ops.linalg.boxes import assign, ceil_div, converted, copied, corners, fetch
 from ipusim.ops.linalg.products import common_type
@@ -124,13 +124,26 @@ def substitute(rows: InOut, blocks: In, lower: bool, unit_diagonal: bool) -> Non
                 x[i] = value if unit_diagonal else value / t[i, i]
 
 
-@codelet
+@codelet(kind="supervisor")
 def factor_block(blocks: InOut) -> None:
+    """Column by column. All workers divide by the diagonal, so its square roots are stored last."""
+    width = blocks.shape[1]
     for box in range(len(blocks)):
         a = blocks[box]
-        for i in range(len(a)):
-            for j in range(i + 1):
-                value = a[i, j]
-                for k in range(j):
-                    value -= a[i, k] * a[j, k]
-                a[i, j] = value / a[j, j] if j < i else np.sqrt(value if value > 0 else np.nan)
+        for j in range(width):
+            for _ in workers():
+                for i in worker_range(j, width):
+                    value = a[i, j]
+                    for k in range(j):
+                        value -= a[i, k] * a[j, k]
+                    a[i, j] = value
+            for _ in workers():
+                for i in worker_range(j + 1, width):
+                    a[i, j] /= _root(a[j, j])
+        for _ in workers():
+            for i in worker_range(width):
+                a[i, i] = _root(a[i, i])
+
+
+def _root(pivot: Any) -> Any:
+    return np.sqrt(pivot if pivot > 0 else np.nan)

@@ -77,7 +77,7 @@ def test_same_padding_of_a_channels_first_view(compute, normal):
     np.testing.assert_allclose(y, reference(x.transpose(0, 2, 3, 1), w, (1, 2), [(1, 2), (1, 1)]), atol=2e-5)
 
 
-def test_a_selector_sees_each_problem_and_decides(compute, normal):
+def test_a_selector_sees_each_problem_and_decides():
     seen = []
 
     def selector(problem):
@@ -90,10 +90,25 @@ def test_a_selector_sees_each_problem_and_decides(compute, normal):
         )
         with pytest.raises(ipusim.TraceError, match="needs a 1x1 window.*can use: direct, im2col, winograd"):
             ops.convolution(ipusim.zeros((1, 4, 4, 2)), ipusim.zeros((3, 3, 2, 2)), algorithm=selector)
-        ops.convolution(ipusim.zeros((1, 4, 4, 2)), ipusim.zeros((2, 2, 1, 2)), groups=2, algorithm="direct")
     directions = ["forward", "input_gradient", "filter_gradient"]
     assert seen[:3] == [(direction, (2, 3), ("direct", "im2col", "1x1"), "1x1") for direction in directions]
-    assert seen[3][-1] == "im2col"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "channels", "groups", "expected"),
+    [
+        (ipusim.float32, 8, 3, 1, "im2col"),
+        (ipusim.float32, 8, 64, 1, "winograd"),
+        (ipusim.float16, 8, 64, 1, "im2col"),
+        (ipusim.float32, 8, 64, 64, "direct"),
+        (ipusim.float32, 100, 8, 1, "direct"),
+    ],
+)
+def test_the_default_selector(dtype, size, channels, groups, expected):
+    image = (size, size)
+    problem = ops.ConvolutionProblem("forward", dtype, 1, image, channels, (3, 3), image, channels, groups=groups)
+    with ipusim.Program(4):
+        assert ops.select_convolution(problem) == expected
 
 
 @pytest.mark.parametrize(
