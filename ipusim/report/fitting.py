@@ -135,7 +135,7 @@ def _fewest(memory_on: Callable[[int], MemoryUse | None], machine: Machine, firs
         # Code, or one long row, fills a tile however many there are.
         if high == most or stalled > _LOOK_BELOW:
             return None
-        growth = memory.peak.max() / machine.tile_bytes * 1.25**stalled if memory else 8
+        growth = memory.peak.max() / machine.tile_bytes * 1.25 ** max(stalled - 1, 0) if memory else 8
         low, high = high, min(max(math.ceil(high * min(growth, 8)), high + 1), most)
     stride = 1
     while high - low > 1:
