@@ -1,10 +1,11 @@
 """Planned exchanges that the ops share."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ipusim.dsl import (
+    DType,
     In,
     Mapping,
     Out,
@@ -14,9 +15,13 @@ from ipusim.dsl import (
     copy_blocks,
     current_program,
     empty,
+    full,
     linear,
     worker_range,
 )
+from ipusim.ops._arguments import converted
+
+_LONGEST_GRAIN = 4096
 
 
 def ceil_div(a: Any, b: Any) -> Any:
@@ -47,12 +52,28 @@ def placed(x: Tensor, owners: np.ndarray) -> Tensor:
     return (x if is_on(x, owners) else x.remap(by_owner(owners))).ravel()
 
 
+def spread(shape: tuple[int, ...]) -> Mapping | None:
+    """Whole vectors along the last axis on all tiles. The default mapping would give a small batch only a few tiles."""
+    return linear(grain=shape[-1]) if len(shape) > 2 and 0 < shape[-1] <= _LONGEST_GRAIN else None
+
+
+def axis_moved(x: Any, source: Any, destination: Any) -> Tensor:
+    return cast(Tensor, np.moveaxis(x, source, destination))
+
+
 def mapped(x: Tensor, mapping: Mapping | None = None) -> Tensor:
-    """`x` with a mapping, or with the one that new tensors get, moved only if it must be."""
-    target = empty(x.shape, x.dtype, mapping, x.name)
+    """`x` with a mapping, or spread over the tiles, moved only if it must be."""
+    target = empty(x.shape, x.dtype, mapping or spread(x.shape), x.name)
     if x.is_replicated if target.is_replicated else is_on(x, target.owners()):
         return x
     return x.remap(target.mapping)
+
+
+def expanded(value: Any, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """A number, array or tensor as a tensor of this shape and type, spread over the tiles if it has to grow."""
+    if isinstance(value, Tensor) and value.shape == shape:
+        return converted(value, dtype)
+    return full(shape, value, dtype, spread(shape))
 
 
 def copy_runs(source: Tensor, target: Tensor, reads: Any, writes: Any, lengths: Any) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.dsl import DType, Mapping, Tensor, by_owner, current_program, empty, tensor, zeros
-from ipusim.ops._moving import ceil_div, copy_runs, splits
+from ipusim.ops._arguments import working_type
+from ipusim.ops._moving import ceil_div, copy_runs, splits, spread
 
 
 class Neighbours:
@@ -70,8 +71,14 @@ class Neighbours:
         bands = np.repeat(self._band, self._block[0])
         return empty((self._strips * len(bands), self._strip), dtype, self._mapping(bands), name)
 
+    def sums(self, dtype: DType, name: str) -> Tensor:
+        """Results that start at zero, in the type that sums of `dtype` are formed in."""
+        sums = self.results(working_type(dtype), name)
+        sums[...] = 0
+        return sums
+
     def collect(self, results: Tensor, shape: tuple[int, ...], mapping: Mapping | None = None) -> Tensor:
-        out = empty(shape, results.dtype, mapping, results.name)
+        out = empty(shape, results.dtype, mapping or spread(shape), results.name)
         whole, local, lengths = self._runs(np.arange(self._rows * self._block[0]))
         copy_runs(results, out, local, whole, lengths)
         return out

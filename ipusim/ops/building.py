@@ -82,7 +82,8 @@ def one_hot(
 
 def label_mask(op: str, labels: Any, classes: int, mapping: Mapping | None) -> Tensor:
     labels = as_integers(op, "labels", labels)
-    require((labels >= -1) & (labels < classes), f"{op}: a label is outside 0 to {classes - 1}, and is not -1")
+    known = (labels >= (-1 if labels.dtype.is_signed else 0)) & (labels < classes)
+    require(known, f"{op}: a label is outside 0 to {classes - 1}, and is not -1")
     mask: Tensor = iota((*labels.shape, classes), int32, mapping, axis=-1) == converted(labels, int32)[..., None]
     return mask
 

@@ -94,8 +94,8 @@ def encode(
     limit = np.where((inward & (field < 0xFF)) | saturate, np.uint32(format._largest), np.uint32(format._largest + 1))
     code = np.where(too_large, limit, code)
     signed = negative if format.infinity else negative & (code != 0)
-    code = np.where(np.isnan(x), format._nan, code | signed.astype(uint32) * format._sign)
-    return converted(code, format.storage)
+    result: Any = np.where(np.isnan(x), format._nan, code | signed.astype(uint32) * format._sign)
+    return converted(result, format.storage)
 
 
 def decode(bits: Any, format: Format, *, scale: Any = 0) -> Tensor:

@@ -6,7 +6,6 @@ and a second step settles which tile's answer counts.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,12 @@ from ipusim.dsl import (
     bool_,
     by_owner,
     codelet,
-    current_program,
     empty,
     int32,
     refuse,
     replicated,
     tensor,
+    worker_count,
     worker_id,
     worker_range,
     zeros,
@@ -41,12 +40,11 @@ from ipusim.ops._arguments import (
     shape_of,
     whole_number,
 )
-from ipusim.ops._moving import ceil_div, is_on, mapped, parts_of, placed, splits
+from ipusim.ops._lookup_grid import Grid
+from ipusim.ops._moving import axis_moved, expanded, mapped
 from ipusim.ops.building import iota
 
 _COMBINE = {"replace": None, "add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
-# What one more run in an exchange costs, in elements.
-_RUN = 4
 
 
 def gather(x: Any, indices: Any, axis: int = 0) -> Tensor:
@@ -101,74 +99,12 @@ def sliceable(shape: Any, axis: int = 0, lookups: int = 1) -> Mapping:
     rows = lengths.pop(axis)
     if not rows * math.prod(lengths):
         return replicated()
-    grid, _ = _Grid.best(rows, math.prod(lengths), whole_number("sliceable", "lookups", lookups, 1), one_part=True)
-    return by_owner(np.moveaxis(grid.table_owners().reshape(rows, *lengths), 0, axis))
-
-
-@dataclass(frozen=True)
-class _Grid:
-    """Tile (part, block, strip) has that part of the indices, and that block of rows and strip of columns."""
-
-    rows: int
-    columns: int
-    lookups: int
-    parts: int
-    height: int
-    strips: int
-
-    @staticmethod
-    def best(rows: int, columns: int, lookups: int, one_part: bool) -> tuple["_Grid", tuple[int, int]]:
-        """The grid in which a tile handles the fewest elements; and how many, of the table and otherwise."""
-        tiles = current_program().tiles
-        blocks, strips = (each.ravel() for each in np.meshgrid(splits(rows, tiles), splits(columns, tiles)))
-        blocks, strips = blocks[blocks * strips <= tiles], strips[blocks * strips <= tiles]
-        parts = np.ones_like(blocks) if one_part else np.minimum(tiles // (blocks * strips), lookups)
-        height, share = ceil_div(rows, blocks), ceil_div(lookups, parts)
-        width = ceil_div(columns, strips) + _RUN * (strips > 1)
-        table = height * width
-        rest = share * (1 + width) + (blocks > 1) * blocks * (ceil_div(share, blocks) * width + _RUN)
-        i = np.argmin(table + rest)
-        return _Grid(rows, columns, lookups, int(parts[i]), int(height[i]), int(strips[i])), (table[i], rest[i])
-
-    @staticmethod
-    def choose(table: Tensor, lookups: int) -> "_Grid":
-        sizes = len(table), table.size // len(table), lookups
-        (free, free_cost), (resting, cost) = _Grid.best(*sizes, one_part=False), _Grid.best(*sizes, one_part=True)
-        in_place = is_on(table, resting.table_owners().reshape(table.shape))
-        return resting if sum(cost[in_place:]) <= sum(free_cost) else free
-
-    @property
-    def blocks(self) -> int:
-        return int(ceil_div(self.rows, self.height))
-
-    def owners(self, part: Any, block: Any, strip: Any = None) -> np.ndarray:
-        """With no `strip`, there is a last axis for the columns."""
-        if strip is None:
-            part, block = np.expand_dims(part, -1), np.expand_dims(block, -1)
-            strip = parts_of(self.columns, self.strips)
-        return np.asarray((part * self.blocks + block) * self.strips + strip)
-
-    def table_owners(self) -> np.ndarray:
-        """For a copy of the table for each part."""
-        return self.owners(np.arange(self.parts)[:, None], np.arange(self.rows) // self.height)
-
-    def lookup_owners(self) -> np.ndarray:
-        """For a row for each block and index."""
-        return self.owners(parts_of(self.lookups, self.parts), np.arange(self.blocks)[:, None])
-
-    def share_out(self, indices: Tensor) -> tuple[Tensor, Tensor]:
-        """Each tile's indices, and the first row and the width of its block."""
-        block, strip = np.arange(self.blocks)[:, None, None], np.arange(self.strips)[:, None]
-        _, tile_block, tile_strip = np.indices((self.parts, self.blocks, self.strips)).reshape(3, -1)
-        corners = np.stack([tile_block * self.height, np.bincount(parts_of(self.columns, self.strips))[tile_strip]], 1)
-        return (
-            placed(indices.reshape(-1), self.owners(parts_of(self.lookups, self.parts), block, strip)),
-            tensor(corners, int32, by_owner(np.arange(len(corners))), "table block"),
-        )
+    grid, _ = Grid.best(rows, math.prod(lengths), whole_number("sliceable", "lookups", lookups, 1), resting=True)
+    return by_owner(np.moveaxis(grid.resting_owners().reshape(rows, *lengths), 0, axis))
 
 
 def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    table = _axis_first(x, axis)
+    table = axis_moved(x, axis, 0)
     shape = (*indices.shape, *table.shape[1:])
     if not math.prod(shape):
         rows = empty(shape, x.dtype)
@@ -176,32 +112,27 @@ def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         width = table.size // len(table)
         mapping = replicated() if indices.is_replicated else by_owner(np.repeat(indices.owners(), width))
         rows = empty(shape, x.dtype, mapping, "gather")
-        look_up(rows.ravel(), table.ravel(), indices.ravel(), ((0, width),), len(table), _workers())
+        look_up(rows.ravel(), table.ravel(), indices.ravel(), ((0, width),), len(table))
     else:
-        rows = _gather_rows(table, indices).reshape(shape)
-    result: Any = np.moveaxis(rows, range(indices.ndim), range(axis, axis + indices.ndim))
-    return as_tensor(result) if x.is_replicated else mapped(result)
+        rows = _gather_rows(table, indices, shape)
+    result = axis_moved(rows, range(indices.ndim), range(axis, axis + indices.ndim))
+    return result if x.is_replicated or not axis else mapped(result)
 
 
-def _gather_rows(table: Tensor, indices: Tensor) -> Tensor:
-    grid = _Grid.choose(table, indices.size)
-    copies = placed(table[None], grid.table_owners().reshape(grid.parts, *table.shape))
-    offers = empty((grid.blocks, grid.lookups, grid.columns), table.dtype, by_owner(grid.lookup_owners()), "gather")
-    local, corners = grid.share_out(indices)
-    if grid.blocks > 1:
-        offers[...] = 0
-    look_up(offers.ravel(), copies, local, corners, grid.height, _workers())
+def _gather_rows(table: Tensor, indices: Tensor, shape: tuple[int, ...]) -> Tensor:
+    grid = Grid.choose(table, indices.size)
+    blocks = table.ravel() if grid.resting else grid.cut(grid.table_groups()).fetch(table)
+    asked, corners = grid.cut(grid.lookup_groups()), grid.corners()
+    offers = asked.new(zeros, table.dtype, "gather")
+    look_up(offers, blocks, grid.share_out(indices, grid.lookup_groups()), corners, grid.height)
     if grid.blocks == 1:
-        return offers
+        return asked.collect(offers, shape)
     # The tiles that shared a part of the indices now share out the choosing.
-    part, block = np.divmod(np.arange(grid.lookups) * grid.parts * grid.blocks // grid.lookups, grid.blocks)
-    owners = grid.owners(part, block)
-    rows = empty(owners.shape, table.dtype, by_owner(owners), "gather")
-    choosers = placed(indices.reshape(-1), grid.owners(part, block, np.arange(grid.strips)[:, None]))
-    pick_offers(
-        rows.ravel(), placed(offers, np.broadcast_to(owners, offers.shape)), choosers, corners, grid.height, _workers()
-    )
-    return rows
+    groups = np.arange(grid.lookups) * grid.parts * grid.blocks // grid.lookups
+    chosen, meeting = grid.cut(groups), grid.cut(np.broadcast_to(groups, (grid.blocks, grid.lookups)))
+    rows = chosen.new(empty, table.dtype, "gather")
+    pick_offers(rows, meeting.fetch(offers, asked), grid.share_out(indices, groups), corners, grid.height)
+    return chosen.collect(rows, shape)
 
 
 def _scatter(name: str, x: Tensor, indices: Tensor, values: Any, axis: int, op: str | None) -> None:
@@ -209,37 +140,31 @@ def _scatter(name: str, x: Tensor, indices: Tensor, values: Any, axis: int, op: 
     expect_broadcast(name, "values", values, shape)
     if not math.prod(shape):
         return
-    # A copy, because the values may be a view of x.
-    rows: Any = np.broadcast_to(
-        values.astype(x.dtype) if isinstance(values, Tensor) else tensor(values, x.dtype), shape
-    )
-    rows = np.moveaxis(rows, range(axis, axis + indices.ndim), range(indices.ndim))
-    table = _axis_first(x, axis)
-    grid = _Grid.choose(table, indices.size)
-    local, corners = grid.share_out(indices)
-    updates = placed(rows[None], grid.lookup_owners().reshape(grid.blocks, *rows.shape))
-    owners = grid.table_owners().reshape(grid.parts, *table.shape)
-    if grid.parts == 1:
-        block = placed(table, owners[0])
-        update_rows(block, None, updates, local, corners, grid.height, op, _workers())
+    rows = axis_moved(expanded(values, shape, x.dtype), range(axis, axis + indices.ndim), range(indices.ndim))
+    table = axis_moved(x, axis, 0)
+    grid = Grid.choose(table, indices.size)
+    groups = grid.lookup_groups()
+    work = grid.cut(groups).fetch(rows), grid.share_out(indices, groups), grid.corners(), grid.height, op
+    if grid.resting:
+        block = table.ravel()
+        update_rows(block, None, *work)
         # This adds no step if the block is the table itself.
         table[...] = block.reshape(table.shape)
         return
-    changes, written = (zeros(owners.shape, dtype, by_owner(owners), "scatter") for dtype in (x.dtype, bool_))
-    update_rows(changes.ravel(), written.ravel(), updates, local, corners, grid.height, op, _workers())
-    row = np.arange(grid.rows)
-    homes = grid.owners(row % grid.height * grid.parts // grid.height, row // grid.height).reshape(table.shape)
-    merged, meeting = table.remap(by_owner(homes)), np.broadcast_to(homes, owners.shape)
-    merge_changes(merged.ravel(), placed(changes, meeting), placed(written, meeting), grid.parts, op)
-    table[...] = merged
-
-
-def _workers() -> int:
-    return current_program().machine.workers
-
-
-def _axis_first(x: Tensor, axis: int) -> Tensor:
-    return x.transpose(axis, *(other for other in range(x.ndim) if other != axis))
+    homes = copies = grid.cut(grid.table_groups())
+    if grid.parts == 1:
+        merged = homes.fetch(table)
+        update_rows(merged, None, *work)
+    else:
+        changes, written = (copies.new(zeros, dtype, "scatter") for dtype in (x.dtype, bool_))
+        update_rows(changes, written, *work)
+        # The tiles that shared a block now share out its rows, and apply the parts' changes in order.
+        block_of, row = np.divmod(np.arange(grid.rows), grid.height)
+        groups = row * grid.parts // grid.height * grid.blocks + block_of
+        homes, meeting = grid.cut(groups), grid.cut(np.broadcast_to(groups, (grid.parts, grid.rows)))
+        merged = homes.fetch(table)
+        merge_changes(merged, meeting.fetch(changes, copies), meeting.fetch(written, copies), grid.parts, op)
+    table[...] = homes.collect(merged, table.shape, table.mapping)
 
 
 def _several(value: Any) -> list[Any]:
@@ -297,17 +222,17 @@ def _combined(op: str | None, old: Any, new: Any) -> Any:
     return new if op is None else getattr(np, op)(old, new).astype(old.dtype)
 
 
-def _share(rows: Any, width: Any, by_rows: Any, workers: int) -> tuple[Any, Any, Any, Any]:
+def _share(rows: Any, width: Any, by_rows: Any) -> tuple[Any, Any, Any, Any]:
     """The bounds of this worker's rows and columns of a block."""
     length = rows if by_rows else width
-    start, stop = length * worker_id() // workers, length * (worker_id() + 1) // workers
+    start, stop = length * worker_id() // worker_count(), length * (worker_id() + 1) // worker_count()
     return start if by_rows else 0, stop if by_rows else rows, 0 if by_rows else start, width if by_rows else stop
 
 
 @codelet(kind="workers")
-def look_up(out: Out, table: In, indices: In, corner: In, height: int, workers: int) -> None:
+def look_up(out: Out, table: In, indices: In, corner: In, height: int) -> None:
     first, width = corner[0][0], corner[0][1]
-    top, bottom, left, right = _share(len(indices), width, len(indices) >= width, workers)
+    top, bottom, left, right = _share(len(indices), width, len(indices) >= width)
     for i in range(top, bottom):
         row = indices[i] - first
         if 0 <= row < height:
@@ -316,9 +241,9 @@ def look_up(out: Out, table: In, indices: In, corner: In, height: int, workers: 
 
 
 @codelet(kind="workers")
-def pick_offers(out: Out, offers: In, indices: In, corner: In, height: int, workers: int) -> None:
+def pick_offers(out: Out, offers: In, indices: In, corner: In, height: int) -> None:
     width = corner[0, 1]
-    top, bottom, left, right = _share(len(indices), width, len(indices) >= width, workers)
+    top, bottom, left, right = _share(len(indices), width, len(indices) >= width)
     for i in range(top, bottom):
         offer = indices[i] // height * len(indices) + i
         for j in range(left, right):
@@ -327,11 +252,11 @@ def pick_offers(out: Out, offers: In, indices: In, corner: In, height: int, work
 
 @codelet(kind="workers")
 def update_rows(
-    table: InOut, written: InOut, updates: In, indices: In, corner: In, height: int, op: str | None, workers: int
+    table: InOut, written: InOut, updates: In, indices: In, corner: In, height: int, op: str | None
 ) -> None:
     first, width = corner[0, 0], corner[0, 1]
     # The workers split the table rather than the indices, which may repeat.
-    top, bottom, left, right = _share(height, width, width < workers, workers)
+    top, bottom, left, right = _share(height, width, width < worker_count())
     for i in range(len(indices)):
         row = indices[i] - first
         if top <= row < bottom:

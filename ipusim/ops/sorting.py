@@ -27,7 +27,7 @@ from ipusim.dsl import (
     worker_range,
 )
 from ipusim.ops._arguments import as_tensor, axis_of, expect_shape, whole_number
-from ipusim.ops._moving import ceil_div, mapped, parts_of
+from ipusim.ops._moving import axis_moved, ceil_div, mapped, parts_of
 from ipusim.ops.building import iota
 
 _SHORTEST_BLOCK = 16
@@ -82,12 +82,12 @@ def _position_of(op: str, extreme: Any, x: Tensor, axis: int | None, keepdims: b
 def _sorted(op: str, given: list[Tensor], axis: int, descending: bool, k: int | None = None) -> list[Tensor]:
     """The first `k` keys, their positions, and the other tensors in that order."""
     axis = axis_of(op, given[0], axis)
-    given = [as_tensor(np.moveaxis(each, axis, -1)) for each in given]
+    given = [axis_moved(each, axis, -1) for each in given]
     *outer, length = given[0].shape
     k = length if k is None else k
     if not given[0].size or not k:
         results = [each[..., :k].copy() for each in (given[0], empty_like(given[0], int32), *given[1:])]
-        return [as_tensor(np.moveaxis(each, -1, axis)) for each in results]
+        return [axis_moved(each, -1, axis) for each in results]
     program, rows = current_program(), given[0].size // length
     tournament = k < length and k <= _LONGEST_TOURNAMENT
     shortest = max(_SHORTEST_BLOCK, k if tournament else 0)
@@ -106,7 +106,7 @@ def _sorted(op: str, given: list[Tensor], axis: int, descending: bool, k: int | 
         columns = [column[:, :k].copy() for column in columns]
     for partners in (_knockout if tournament else _bitonic)(blocks):
         columns = _merged(columns, partners, owners, descending)
-    return [as_tensor(np.moveaxis(column.reshape(*outer, -1)[..., :k], -1, axis)) for column in columns]
+    return [axis_moved(column.reshape(*outer, -1)[..., :k], -1, axis) for column in columns]
 
 
 def _last_key(x: Tensor, descending: bool) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ipusim.dsl import In, Out, Tensor, codelet, full, int32, refuse, worker_range
+from ipusim.dsl import In, InOut, Out, Tensor, codelet, int32, refuse, worker_range
 from ipusim.ops._arguments import as_floats, converted, expect_broadcast, whole_number, working_type
-from ipusim.ops._moving import ceil_div
+from ipusim.ops._moving import ceil_div, expanded
 from ipusim.ops._neighbours import Neighbours
 
 
@@ -35,18 +35,18 @@ def max_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, paddin
     forward, back = Neighbours(pattern, shape[-1]), Neighbours(pattern.T.tocsr(), shape[-1])
     winners = forward.results(int32, "max_pool winners")
     pool_winners(winners, forward.fetch(x), forward.source_rows(), forward.spans, forward.slots)
-    winners, dx = back.fetch(forward.collect(winners, shape)), back.results(x.dtype, "max_pool_gradient")
+    winners, dx = back.fetch(forward.collect(winners, shape)), back.sums(x.dtype, "max_pool_gradient")
     pool_max_back(dx, back.fetch(grad), winners, back.result_rows(), back.spans, back.slots)
-    return back.collect(dx, x.shape, x.mapping)
+    return back.collect(converted(dx, x.dtype), x.shape, x.mapping)
 
 
 def average_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
     x = as_floats("average_pool", x)
     pattern, shape = _windows("average_pool", x, window, stride, padding)
     plan = Neighbours(pattern, shape[-1])
-    means = plan.results(x.dtype, "average_pool")
+    means = plan.sums(x.dtype, "average_pool")
     pool_sum(means, plan.fetch(x), plan.spans, plan.slots, True)
-    return plan.collect(means, shape)
+    return plan.collect(converted(means, x.dtype), shape)
 
 
 def average_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
@@ -55,14 +55,14 @@ def average_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, pa
     sizes = np.diff(pattern.indptr).reshape(*shape[:-1], 1)
     shares = converted(_upstream("average_pool_gradient", grad, shape, x), working_type(x.dtype)) / sizes
     back = Neighbours(pattern.T.tocsr(), shape[-1])
-    dx = back.results(x.dtype, "average_pool_gradient")
+    dx = back.sums(x.dtype, "average_pool_gradient")
     pool_sum(dx, back.fetch(shares), back.spans, back.slots, False)
-    return back.collect(dx, x.shape, x.mapping)
+    return back.collect(converted(dx, x.dtype), x.shape, x.mapping)
 
 
 def _upstream(op: str, grad: Any, shape: tuple[int, ...], x: Tensor) -> Tensor:
     expect_broadcast(op, "a gradient", grad, shape)
-    return converted(grad, x.dtype) if isinstance(grad, Tensor) and grad.shape == shape else full(shape, grad, x.dtype)
+    return expanded(grad, shape, x.dtype)
 
 
 def _windows(op: str, x: Tensor, window: Any, stride: Any, padding: Any) -> tuple[sparse.csr_array, tuple[int, ...]]:
@@ -124,31 +124,36 @@ def pool_max(out: Out, x: In, spans: In, slots: In) -> None:
 @codelet(kind="workers")
 def pool_winners(winners: Out, x: In, positions: In, spans: In, slots: In) -> None:
     for row in worker_range(len(winners)):
+        start, stop = spans[row]
+        first = slots[start]
         for j in range(winners.shape[1]):
-            first = slots[spans[row, 0]]
-            best, winner = x[first, j], positions[first]
-            for entry in range(spans[row, 0] + 1, spans[row, 1]):
-                value, position = x[slots[entry], j], positions[slots[entry]]
+            best, winner = x[first, j], first
+            for entry in range(start + 1, stop):
+                slot = slots[entry]
+                value = x[slot, j]
                 better = (value > best) | (np.isnan(value) & (best == best))
-                best, winner = value if better else best, position if better else winner
-            winners[row, j] = winner
+                best, winner = value if better else best, slot if better else winner
+            winners[row, j] = positions[winner]
 
 
 @codelet(kind="workers")
-def pool_max_back(dx: Out, grad: In, winners: In, positions: In, spans: In, slots: In) -> None:
+def pool_max_back(dx: InOut, grad: In, winners: In, positions: In, spans: In, slots: In) -> None:
     for row in worker_range(len(dx)):
-        for j in range(dx.shape[1]):
-            total = working_type(dx.dtype)(0)
-            for entry in range(spans[row, 0], spans[row, 1]):
-                total += np.where(winners[slots[entry], j] == positions[row], grad[slots[entry], j], 0)
-            dx[row, j] = total
+        target, position = dx[row], positions[row]
+        for entry in range(spans[row, 0], spans[row, 1]):
+            source, winner = grad[slots[entry]], winners[slots[entry]]
+            for j in range(len(target)):
+                target[j] += np.where(winner[j] == position, source[j], 0)
 
 
 @codelet(kind="workers")
-def pool_sum(out: Out, x: In, spans: In, slots: In, average: bool) -> None:
+def pool_sum(out: InOut, x: In, spans: In, slots: In, average: bool) -> None:
     for row in worker_range(len(out)):
-        for j in range(out.shape[1]):
-            total = working_type(out.dtype)(0)
-            for entry in range(spans[row, 0], spans[row, 1]):
-                total += x[slots[entry], j]
-            out[row, j] = total / (spans[row, 1] - spans[row, 0]) if average else total
+        target, (start, stop) = out[row], spans[row]
+        for entry in range(start, stop):
+            source = x[slots[entry]]
+            for j in range(len(target)):
+                target[j] += source[j]
+        if average:
+            for j in range(len(target)):
+                target[j] /= stop - start

@@ -22,9 +22,9 @@ def block_shape(op: str, block: Any, shape: tuple[int, ...]) -> tuple[int, int]:
 
 def as_blocks(op: str, matrix: Any, block: Any) -> sparse.bsr_array:
     """A copy with sorted blocks, and repeated entries added up."""
-    if isinstance(matrix, Tensor) or not sparse.issparse(matrix) and np.asarray(matrix).dtype.kind not in "biuf":
-        raise refuse(f"{op} needs a SciPy sparse matrix or an array, not {type(matrix).__name__}.")
-    matrix = matrix if sparse.issparse(matrix) else np.asarray(matrix, np.float64)
+    if isinstance(matrix, Tensor):
+        raise refuse(f"{op} needs a SciPy sparse matrix or a NumPy array, whose pattern the host can read.")
+    matrix = matrix if sparse.issparse(matrix) else np.asarray(matrix)
     if matrix.dtype.kind not in "biuf":
         raise refuse(f"{op} needs real values, not {matrix.dtype}.")
     sides = block_shape(op, block, matrix.shape)

@@ -26,6 +26,7 @@ from ipusim.dsl import (
     refuse,
     repeat,
     tensor,
+    worker_count,
     worker_id,
     zeros,
 )
@@ -74,7 +75,7 @@ class DynamicMatrix:
         values, places = np.zeros(self._values.shape), np.full(self._places.shape, -1, np.int32)
         values[taken % slots], places[taken % slots] = blocks.data[order], where[order]
         rounds = ((taken // self._bucket - homes) % self._cells).max(initial=0) + 1
-        parts = {"values": values, "places": places, "rounds": np.array(rounds, np.int32)}
+        parts: dict[str, np.ndarray] = {"values": values, "places": places, "rounds": np.array(rounds, np.int32)}
         return {f"{self.name} {part}": data for part, data in parts.items()}
 
     def _choose_grid(self, batch: int) -> None:
@@ -108,11 +109,11 @@ class DynamicMatrix:
         places = self._buckets(self._places, strips)
         matrix_unit = uses_matrix_unit(self.block, x.dtype)
         kernel = multiply_bucket_blocks if matrix_unit else multiply_bucket_entries
-        cell, workers = tuple(self._cell.tolist()), current_program().machine.workers
+        cell = tuple(self._cell.tolist())
         with repeat(self._rounds) as turn:
             with if_(turn > 0):
                 self._pass_on(values, places)
-            kernel(parts.reshape(-1, strip), values, places, sources, corner, cell, outer, workers)
+            kernel(parts.reshape(-1, strip), values, places, sources, corner, cell, outer)
         return mapped(converted(sum_of_parts(parts), x.dtype)[: self.shape[outer], :width])
 
     def _buckets(self, slots: Tensor, strips: int) -> Tensor:
@@ -140,17 +141,17 @@ def _place(places: Any, slot: Any, corner: Any, cell: tuple[int, int], outer: in
 
 @codelet(kind="workers")
 def multiply_bucket_entries(
-    out: InOut, values: In, places: In, x: In, corner: In, cell: tuple[int, int], outer: int, workers: int
+    out: InOut, values: In, places: In, x: In, corner: In, cell: tuple[int, int], outer: int
 ) -> None:
     for slot in range(len(places)):
         row, column, home = _place(places, slot, corner, cell, outer)
-        if home & (row % workers == worker_id()):
+        if home & (row % worker_count() == worker_id()):
             add_block_product(out, row, values[slot], x, column, False)
 
 
 @codelet
 def multiply_bucket_blocks(
-    out: InOut, values: In, places: In, x: In, corner: In, cell: tuple[int, int], outer: int, workers: int
+    out: InOut, values: In, places: In, x: In, corner: In, cell: tuple[int, int], outer: int
 ) -> None:
     for slot in range(len(places)):
         row, column, home = _place(places, slot, corner, cell, outer)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.dsl import DType, In, InOut, Tensor, codelet, float32, tensor, worker_range, zeros
-from ipusim.ops._arguments import converted, working_type
+from ipusim.ops._arguments import converted
 from ipusim.ops._neighbours import Neighbours
 from ipusim.ops.sparse.blocks import add_block_product, as_blocks, check_values, uses_matrix_unit
 
@@ -37,8 +37,7 @@ class StaticMatrix:
             pattern, block = pattern.T.tocsr(), block[::-1]
             values = values.transpose(0, 2, 1)[pattern.data]
         plan = Neighbours(pattern, x.shape[1], block)
-        out = plan.results(working_type(x.dtype), "sparse product")
-        out[...] = 0
+        out = plan.sums(x.dtype, "sparse product")
         kernel = multiply_blocks if uses_matrix_unit(block, x.dtype) else multiply_entries
         kernel(out, plan.per_entry(values), plan.fetch(x), plan.spans, plan.slots)
         return plan.collect(converted(out, x.dtype), shape)

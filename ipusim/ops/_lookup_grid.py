@@ -1,0 +1,115 @@
+"""How a table and the indices into it are laid over the tiles, for gather and scatter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ipusim.dsl import DType, Mapping, Tensor, by_owner, counts, current_program, empty, int32, tensor
+from ipusim.ops._moving import ceil_div, copy_runs, is_on, parts_of, splits, spread
+
+# What one more run in an exchange costs, in elements.
+_RUN = 4
+
+
+class Pieces:
+    """Rows, each given to a group of tiles and cut into a strip for each tile of the group.
+
+    `groups` has an entry for each row, or several copies of the rows along its first axis. A tile's pieces are a dense
+    matrix, in the order of `groups`.
+    """
+
+    def __init__(self, groups: np.ndarray, widths: np.ndarray) -> None:
+        lefts, columns, group = np.cumsum(widths) - widths, widths.sum(), groups.ravel()
+        sizes, rank = np.bincount(group), np.empty(group.size, np.int64)
+        rank[np.argsort(group, kind="stable")] = np.arange(group.size)
+        first = (np.cumsum(sizes) - sizes)[group, None]
+        self._starts = first * columns + sizes[group, None] * lefts + (rank[:, None] - first) * widths
+        self._whole_starts = (np.arange(group.size) % groups.shape[-1] * columns)[:, None] + lefts
+        self._widths, self._counts = widths, np.outer(sizes, widths).ravel()
+
+    def new(self, make: Callable[..., Tensor], dtype: DType, name: str) -> Tensor:
+        return make(self._counts.sum(), dtype, counts(self._counts), name)
+
+    def fetch(self, source: Tensor, layout: "Pieces | None" = None) -> Tensor:
+        """From a tensor in row-major order, or from the same rows in another `layout`."""
+        local = self.new(empty, source.dtype, source.name)
+        copy_runs(source, local, layout._starts if layout else self._whole_starts, self._starts, self._widths)
+        return local
+
+    def collect(self, local: Tensor, shape: tuple[int, ...], mapping: Mapping | None = None) -> Tensor:
+        out = empty(shape, local.dtype, mapping or spread(shape), local.name)
+        copy_runs(local, out, self._starts, self._whole_starts, self._widths)
+        return out
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Group `part * blocks + block` has that part of the indices and that block of `height` rows of the table.
+
+    Each of a group's tiles has one strip of the columns. A `resting` table is on those tiles already.
+    """
+
+    rows: int
+    columns: int
+    lookups: int
+    parts: int
+    height: int
+    strips: int
+    resting: bool
+
+    @staticmethod
+    def best(rows: int, columns: int, lookups: int, resting: bool) -> tuple["Grid", int]:
+        """The grid in which a tile handles the fewest elements, and how many it would be sent."""
+        tiles = current_program().tiles
+        blocks, strips = (each.ravel() for each in np.meshgrid(splits(rows, tiles), splits(columns, tiles)))
+        blocks, strips = blocks[blocks * strips <= tiles], strips[blocks * strips <= tiles]
+        parts = np.ones_like(blocks) if resting else np.minimum(tiles // (blocks * strips), lookups)
+        height, share = ceil_div(rows, blocks), ceil_div(lookups, parts)
+        width = ceil_div(columns, strips) + _RUN * (strips > 1)
+        table = height * width
+        rest = share * (1 + width) + (blocks > 1) * blocks * (ceil_div(share, blocks) * width + _RUN)
+        i = np.argmin(table + rest)
+        grid = Grid(rows, columns, lookups, int(parts[i]), int(height[i]), int(strips[i]), resting)
+        return grid, int(rest[i] + (0 if resting else table[i]))
+
+    @staticmethod
+    def choose(table: Tensor, lookups: int) -> "Grid":
+        sizes = len(table), table.size // len(table), lookups
+        (moving, moving_cost), (resting, cost) = Grid.best(*sizes, resting=False), Grid.best(*sizes, resting=True)
+        return (
+            resting if cost <= moving_cost and is_on(table, resting.resting_owners().reshape(table.shape)) else moving
+        )
+
+    @property
+    def blocks(self) -> int:
+        return int(ceil_div(self.rows, self.height))
+
+    @property
+    def widths(self) -> np.ndarray:
+        return np.bincount(parts_of(self.columns, self.strips))
+
+    def resting_owners(self) -> np.ndarray:
+        return self.table_groups()[0, :, None] * self.strips + parts_of(self.columns, self.strips)
+
+    def table_groups(self) -> np.ndarray:
+        """For each part and row of the table."""
+        return np.arange(self.parts)[:, None] * self.blocks + np.arange(self.rows) // self.height
+
+    def lookup_groups(self) -> np.ndarray:
+        """For each block and index."""
+        return parts_of(self.lookups, self.parts) * self.blocks + np.arange(self.blocks)[:, None]
+
+    def cut(self, groups: np.ndarray) -> Pieces:
+        return Pieces(groups, self.widths)
+
+    def share_out(self, indices: Tensor, groups: np.ndarray) -> Tensor:
+        """Each index on every tile of its groups."""
+        tiles = groups * self.strips + np.arange(self.strips)[:, None, None]
+        return Pieces(tiles, np.ones(1, np.int64)).fetch(indices)
+
+    def corners(self) -> Tensor:
+        """Each tile's first row and width."""
+        _, block, strip = np.indices((self.parts, self.blocks, self.strips)).reshape(3, -1)
+        corners = np.stack([block * self.height, self.widths[strip]], 1)
+        return tensor(corners, int32, by_owner(np.arange(len(corners))), "table block")
