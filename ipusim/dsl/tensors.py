@@ -218,6 +218,8 @@ class Tensor(View, Operators):
         return NUMPY_FUNCTIONS[np.dot](self, other)
 
     def __matmul__(self, other: Any) -> Any:
+        if getattr(other, "__array_ufunc__", True) is None:
+            return NotImplemented
         return NUMPY_FUNCTIONS[np.matmul](self, other)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:

@@ -79,8 +79,8 @@ def upstream(op: str, grad: Any, result: Tensor) -> Any:
 
 
 def require(holds: Tensor, message: str) -> None:
-    """Stop the run with `message` unless every element is true."""
-    check_all(holds.ravel(), message)
+    """Stop the run with `message` and the user's line, unless every element is true."""
+    check_all(holds.ravel(), str(refuse(message)))
 
 
 @codelet(kind="workers")

@@ -35,6 +35,7 @@ from ipusim.ops._arguments import (
     axis_of,
     converted,
     expect_broadcast,
+    expect_shape,
     one_of,
     require,
     shape_of,
@@ -61,6 +62,9 @@ def scatter(x: Tensor, indices: Any, values: Any, axis: int = 0, op: str = "repl
     """
     _check_target("scatter", x)
     one_of("scatter", "op", op, _COMBINE)
+    fractional = values.dtype.is_float if isinstance(values, Tensor) else np.asarray(values).dtype.kind == "f"
+    if fractional and op != "replace" and not x.dtype.is_float:
+        raise refuse(f"scatter cannot {op} floating-point values into '{x.name}' ({x.dtype}). Convert one of them.")
     axis = axis_of("scatter", x, axis)
     _scatter("scatter", x, _checked("scatter", indices, x.shape[axis]), values, axis, _COMBINE[op])
 
@@ -83,6 +87,8 @@ def dynamic_update(x: Tensor, update: Any, start: Any, axis: Any = 0, *, wrap: b
     axes = [axis_of("dynamic_update", x, each) for each in _several(axis)]
     if update.ndim != x.ndim:
         raise refuse(f"dynamic_update needs an update with the {x.ndim} axes of '{x.name}', not shape {update.shape}.")
+    shape = tuple(update.shape[each] if each in axes else length for each, length in enumerate(x.shape))
+    expect_shape("dynamic_update", f"every axis but {tuple(axes)} whole, so an update", update, shape)
     windows = _windows("dynamic_update", x, start, [update.shape[each] for each in axes], axes, wrap)
     nested = [x]
     for along, positions in windows[:-1]:

@@ -64,6 +64,8 @@ MISUSES = {
     "outside 0 to 2": lambda x: ops.dynamic_slice(x, 3, 2),
     "one start and one size for each": lambda x: ops.dynamic_slice(x, (0, 0), (1, 1)),
     "an update with the 2 axes": lambda x: ops.dynamic_update(x, x[0], 0),
+    r"an update of shape \(1, 6\)": lambda x: ops.dynamic_update(x, [[1]], 0),
+    "cannot add floating-point values": lambda x: ops.scatter(x.astype(int), [0], 0.5, op="add"),
     "k to be a whole number, from 0 to 6": lambda x: ops.top_k(x, 7),
     "none negative": lambda x: ops.pad(x, -1),
     "does not fit in int8": lambda x: ops.iota(200, ipu.int8),

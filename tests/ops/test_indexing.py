@@ -114,7 +114,7 @@ def test_a_sliceable_tensor_stays_where_it_is():
 
 @pytest.mark.parametrize("index", [7, -8, 2**32])
 def test_an_index_out_of_range_stops_the_run(on_two_ipus, index):
-    with pytest.raises(ipu.CodeletError, match="gather: an index is out of range for an axis of length 7"):
+    with pytest.raises(ipu.CodeletError, match=r"conftest.py:\d+: gather: an index is out of range .* length 7"):
         on_two_ipus(ops.gather, np.zeros(7, np.float32), np.int64([0, index]))
 
 

@@ -30,7 +30,7 @@ def test_a_fixed_pattern(on_tiles, rng, grid, block, batch, dtype):
 
     def build(x, y):
         S = StaticMatrix(A, block, dtype)
-        return matmul(S, x), matmul(y, S), matmul(S, y[1], transpose=True)
+        return S @ x, y @ S, matmul(S, y[1], transpose=True)
 
     for got, wanted in zip(on_tiles(build, x, y), (A @ x, y @ A, A.T @ y[1]), strict=True):
         assert_array_equal(got, wanted.astype(dtype.host), strict=True)

@@ -34,9 +34,10 @@ from ipusim.ops._arguments import converted, shape_of, whole_number, working_typ
 from ipusim.ops._moving import ceil_div, mapped, placed, splits, sum_of_parts
 from ipusim.ops.building import pad
 from ipusim.ops.sparse.blocks import add_block_product, as_blocks, block_shape, check_values, uses_matrix_unit
+from ipusim.ops.sparse.products import SparseMatrix
 
 
-class DynamicMatrix:
+class DynamicMatrix(SparseMatrix):
     """Room for up to `capacity` blocks of a matrix of `shape`. Give each run the entries of `inputs(matrix)`.
 
     The grid is planned for a dense operand with `batch` vectors, but any number works.

@@ -1,14 +1,28 @@
 """Sparse times dense, and dense times sparse."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
-from ipusim.dsl import Tensor, refuse, zeros
-from ipusim.ops._arguments import as_floats, converted
+from ipusim.dsl import DType, Tensor, refuse, zeros
+from ipusim.ops._arguments import as_tensor, converted
 from ipusim.ops._moving import mapped
-from ipusim.ops.sparse.dynamic import DynamicMatrix
-from ipusim.ops.sparse.static import StaticMatrix
 
-_Sparse = StaticMatrix | DynamicMatrix
+
+class SparseMatrix(ABC):
+    shape: tuple[int, ...]
+    dtype: DType
+    # This makes arrays and tensors leave `x @ matrix` to the matrix.
+    __array_ufunc__ = None
+
+    def __matmul__(self, dense: Any) -> Tensor:
+        return matmul(self, dense)
+
+    def __rmatmul__(self, dense: Any) -> Tensor:
+        return matmul(dense, self)
+
+    @abstractmethod
+    def _times(self, x: Tensor, transposed: bool) -> Tensor:
+        """This matrix, or its transpose, times a dense matrix of the same type."""
 
 
 def matmul(a: Any, b: Any, *, transpose: bool = False) -> Tensor:
@@ -16,14 +30,14 @@ def matmul(a: Any, b: Any, *, transpose: bool = False) -> Tensor:
 
     The dense operand is converted to the sparse one's type. Sums of float16 products are formed in float32.
     """
-    on_left = isinstance(a, _Sparse)
-    if on_left == isinstance(b, _Sparse):
+    on_left = isinstance(a, SparseMatrix)
+    if on_left == isinstance(b, SparseMatrix):
         raise refuse(
             "sparse.matmul needs one StaticMatrix or DynamicMatrix and one dense operand, not "
             f"{type(a).__name__} and {type(b).__name__}."
         )
     matrix, dense = (a, b) if on_left else (b, a)
-    x = converted(as_floats("sparse.matmul", dense), matrix.dtype)
+    x = converted(as_tensor(dense), matrix.dtype)
     # x A is the transpose of A' x'.
     transposed = bool(transpose) == on_left
     if x.ndim not in (1, 2) or x.shape[0 if on_left else -1] != matrix.shape[not transposed]:

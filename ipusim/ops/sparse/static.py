@@ -9,9 +9,10 @@ from ipusim.dsl import DType, In, InOut, Tensor, codelet, float32, tensor, worke
 from ipusim.ops._arguments import converted
 from ipusim.ops._neighbours import Neighbours
 from ipusim.ops.sparse.blocks import add_block_product, as_blocks, check_values, uses_matrix_unit
+from ipusim.ops.sparse.products import SparseMatrix
 
 
-class StaticMatrix:
+class StaticMatrix(SparseMatrix):
     """`matrix` on the tiles, in blocks of `block` rows and columns: one number or a pair.
 
     `values` is a tensor of shape (blocks, rows, columns), in the order of a sorted `scipy.sparse.bsr_array`. The
@@ -20,7 +21,7 @@ class StaticMatrix:
 
     def __init__(self, matrix: Any, block: Any = 1, dtype: DType = float32, name: str = "sparse values") -> None:
         blocks = as_blocks("StaticMatrix", matrix, block)
-        self.shape: tuple[int, int] = blocks.shape
+        self.shape = blocks.shape
         self.block: tuple[int, int] = blocks.blocksize
         self.values = tensor(blocks.data, dtype, name=name)
         check_values("StaticMatrix", self.values)
