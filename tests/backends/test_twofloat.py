@@ -67,7 +67,7 @@ def test_each_operation_meets_its_bound(operation, plain):
     assert_within_bound(operation, x, y["hi"] if plain else y)
 
 
-@pytest.mark.parametrize("exponents", [(-70, -69), (110, 111)])
+@pytest.mark.parametrize("exponents", [(-70, -69), (113, 114)])
 @pytest.mark.parametrize("operation", [operator.add, operator.mul, operator.truediv])
 def test_the_bounds_hold_to_the_ends_of_the_documented_range(operation, exponents):
     y = words(6, 100, exponents if operation is operator.add else (0, 1))
@@ -75,7 +75,7 @@ def test_the_bounds_hold_to_the_ends_of_the_documented_range(operation, exponent
 
 
 def test_the_square_root_meets_its_bound():
-    x, bound = words(7, 600, (-70, 111)), 25 * U**2 / 8
+    x, bound = words(7, 600, (-70, 115)), 25 * U**2 / 8
     x["hi"] = abs(x["hi"])
     for root, square in zip(computed(np.sqrt, x), exact(x), strict=True):
         assert (1 - bound) ** 2 * square <= root**2 <= (1 + bound) ** 2 * square
