@@ -24,19 +24,10 @@ def dot(a: Any, b: Any) -> Tensor:
     if np.ndim(b) != 1 or np.shape(a)[-1:] != np.shape(b):
         raise refuse(
             f"dot needs a vector as long as the other operand's last axis, not shapes {np.shape(a)} and {np.shape(b)}. "
-            "To multiply matrices, use ipusim.ops.matmul."
+            "To multiply matrices, `import ipusim.ops` and write `a @ b`."
         )
     product: Tensor = a * b
     return product.sum(-1)
-
-
-def _matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
-    """`a @ b`. The product of matrices is an op, so this is the one place where the DSL looks up to the libraries."""
-    if np.ndim(b) == 1 and out is None:
-        return dot(a, b)
-    from ipusim.ops import matmul
-
-    return matmul(a, b, out=out[0] if out else None)
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
@@ -142,6 +133,10 @@ def _plan(source: Tensor, target: Tensor, reads: np.ndarray, writes: np.ndarray,
     return element_copy(origin, expand_ranges(reads, lengths), destination, expand_ranges(writes, lengths)).blocks
 
 
+def _numpy_dot(a: Any, b: Any) -> Tensor:
+    return NUMPY_FUNCTIONS[np.matmul](a, b) if np.ndim(b) == 2 else dot(a, b)
+
+
 def _numpy_norm(x: Tensor, ord: float | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
     if ord is not None and (x.ndim if axis is None else np.size(axis)) > 1:
         raise refuse("the tiles have no induced matrix norms. ipusim.norm(x, ord) is the norm of all elements.")
@@ -190,10 +185,11 @@ def _vstack(tensors: Sequence[Any]) -> Tensor:
     return concatenate([np.expand_dims(part, 0) if np.ndim(part) == 1 else part for part in tensors])
 
 
-NUMPY_FUNCTIONS |= {np.dot: dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}
+NUMPY_FUNCTIONS |= {np.dot: _numpy_dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}
 NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack, np.hstack: _hstack, np.vstack: _vstack}
 NUMPY_FUNCTIONS |= {np.diff: _diff, np.outer: _outer, np.count_nonzero: _count_nonzero}
 NUMPY_FUNCTIONS |= {function: _selection(function) for function in (np.take, np.tile, np.repeat, np.diagonal)}
-NUMPY_FUNCTIONS[np.matmul] = _matmul
+# Importing ipusim.ops extends `@` to products of matrices.
+NUMPY_FUNCTIONS[np.matmul] = dot
 NUMPY_FUNCTIONS[np.result_type] = lambda *tensors: functools.reduce(promote, (as_dtype(x.dtype) for x in tensors))
 NUMPY_FUNCTIONS[np.may_share_memory] = lambda a, b: getattr(a, "_storage", None) is getattr(b, "_storage", None)

@@ -3,8 +3,8 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -17,11 +17,46 @@ from ipusim.ir.layout import Layout
 from ipusim.ir.program import Branch, Call, ReadClock, Repeat, Step, Variable, While, all_steps
 from ipusim.ir.types import BOOL, INT32, INT64, DType
 
+_MAX_NESTING = 32
+_Parameters, _Given = ParamSpec("_Parameters"), TypeVar("_Given")
 
-@contextmanager
+
+class _WithOnly(Generic[_Given]):
+    """Python would take an ordinary context manager as true in `if if_(...):`."""
+
+    def __init__(self, name: str, manager: AbstractContextManager[_Given]) -> None:
+        self._name, self._manager = name, manager
+
+    def __enter__(self) -> _Given:
+        return self._manager.__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        self._manager.__exit__(*raised)
+
+    def __bool__(self) -> NoReturn:
+        raise refuse(f"{self._name} opens a block. Write `with {self._name}(...):`.")
+
+    __iter__ = __bool__
+
+
+def _with_only(generator: Callable[_Parameters, Iterator[_Given]]) -> Callable[_Parameters, _WithOnly[_Given]]:
+    manager = contextmanager(generator)
+
+    @functools.wraps(generator)
+    def opened(*args: _Parameters.args, **options: _Parameters.kwargs) -> _WithOnly[_Given]:
+        return _WithOnly(generator.__name__, manager(*args, **options))
+
+    return opened
+
+
+@_with_only
 def if_(condition: Any) -> Iterator[None]:
     """Run the block if a one-element tensor is true."""
-    program, variable, bindings = current(), _steering(condition, BOOL), Bindings()
+    program, variable, bindings = (
+        current(),
+        _steering(condition() if callable(condition) else condition, BOOL),
+        Bindings(),
+    )
     with program._block("if_") as block:
         yield
     bindings.check(block, block.steps, repeats=False, always_runs=False)
@@ -29,7 +64,7 @@ def if_(condition: Any) -> Iterator[None]:
     program._blocks[-1].steps[-1].where = block.where
 
 
-@contextmanager
+@_with_only
 def else_() -> Iterator[None]:
     """Run the block if the `if_` just before it did not run."""
     program, bindings = current(), Bindings()
@@ -42,7 +77,7 @@ def else_() -> Iterator[None]:
     branch.otherwise = block.steps
 
 
-@contextmanager
+@_with_only
 def while_(condition: Callable[[], Any]) -> Iterator[None]:
     """Repeat the block while `condition()` is true. The device evaluates it before each iteration."""
     if not callable(condition):
@@ -59,7 +94,7 @@ def while_(condition: Callable[[], Any]) -> Iterator[None]:
     program._emit(loop)
 
 
-@contextmanager
+@_with_only
 def repeat(count: Any) -> Iterator[Tensor]:
     """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0."""
     if not (count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)):
@@ -105,6 +140,8 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
         program, given = current(), [*args, *options.values()]
         tensors = [value for value in given if isinstance(value, Tensor)]
         key = (call, tuple(options), *map(_signature, given), *map(_identity, _captured(body)))
+        if sum(block.kind == "function" for block in program._blocks) > _MAX_NESTING:
+            raise refuse("a @function cannot call itself without end, since every call is traced. Use while_.")
         traced = program._memo.get(key)
         if traced is None or any(block.closed for block in traced.outside):
             traced = program._memo[key] = _Traced(body, args, options)

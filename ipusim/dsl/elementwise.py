@@ -67,10 +67,15 @@ def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
     """Host data as an array. Python's own floats and ints become float32 and int32, unless `dtype` says otherwise."""
     try:
         array = np.asarray(data)
+    except TraceError:
+        raise refuse("a list of tensors is not an array. Join them with stack([...]) or concatenate([...]).") from None
     except ValueError as error:
         raise refuse(f"this is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf" and not (dtype and array.dtype == dtype.storage):
         raise refuse(f"a tensor holds real numbers, not {array.dtype if array.ndim else type(data).__name__}.")
+    if dtype and dtype.is_integer and array.dtype.kind in "iu" and not isinstance(data, np.ndarray | np.generic):
+        if not np.array_equal(dtype.encode(array), array):
+            raise refuse(f"some of these numbers do not fit in {dtype}.")
     if dtype or isinstance(data, np.ndarray | np.generic) or array.dtype.kind == "b":
         return array
     narrow = (FLOAT32 if array.dtype.kind == "f" else INT32).encode(array)

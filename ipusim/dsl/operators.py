@@ -51,7 +51,7 @@ class Operators:
             return clip(*args, **{name.removeprefix("a_"): value for name, value in options.items()})
         if function in (np.round, np.around) and len(args) == 1 and not options:
             return self._apply("rint", *args)
-        raise self._refuse(f"the tiles have no numpy.{function.__name__}.")
+        raise self._refuse(f"the tiles have no numpy.{function.__name__}. Look in ipusim.ops, or write a codelet.")
 
     __add__, __radd__ = _forward("add"), _reflected("add")
     __sub__, __rsub__ = _forward("subtract"), _reflected("subtract")

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Self
@@ -43,6 +44,8 @@ class Program:
     """A program for `tiles` tiles of a machine (by default, all). DSL code inside `with program:` adds to it."""
 
     def __init__(self, tiles: int | None = None, machine: Machine | str | Path = "gc200") -> None:
+        if not isinstance(tiles, Integral | None):
+            raise refuse(f"the number of tiles is an integer, not {tiles!r}. Name a machine with machine=.")
         model = Machine.load(machine)
         self.tiles = model.tiles_per_ipu * (model.ipus or 1) if tiles is None else int(tiles)
         self.machine = model.holding(self.tiles)

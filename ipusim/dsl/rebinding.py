@@ -33,24 +33,27 @@ class Bindings:
         self.frame = user_frame()
         self.start = self.frame.f_lasti
         self.before = dict(_bindings(self.frame))
+        self.contents = {path: _contents(value) for path, value in self.before.items()}
 
     def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
         _refuse_jump(block)
         read = {variable for step in all_steps(steps) for variable in step.reads()}
         for path, new in _bindings(self.frame):
             old = self.before.get(path, new)
-            if old is new:
+            if old is new and self.contents.get(path) in (None, _contents(new)):
                 continue
             if isinstance(old, View):
                 carried = repeats and (old._storage in read or self._read_first(path))
                 chosen = not always_runs and not (isinstance(new, View) and new._block.closed)
                 advice = f"Write `{path}[...] = value` or `{path} += value` to change the tensor itself."
+            elif old is None and not (isinstance(new, View) and new._block.closed):
+                continue  # Something that is made on first use
             else:
                 carried, chosen = self._read_first(path), not always_runs and self._read_first(path, after=True)
                 advice = f"Make it a tensor before the block, `{path} = scalar(...)`, and write `{path}[...] = value`."
             if carried or chosen:
                 raise TraceError(
-                    f"{block.where}: `{path}` is rebound inside this {block.kind}. Python runs the block once, while "
+                    f"{block.where}: `{path}` is assigned inside this {block.kind}. Python runs the block once, while "
                     f"tracing, so the device would never see that. {advice}"
                 )
 
@@ -86,10 +89,15 @@ def _refuse_jump(block: Block) -> None:
         )
 
 
+def _contents(value: Any) -> bytes | None:
+    """`array += 1` keeps the object, so a small array is compared by value."""
+    return value.tobytes() if isinstance(value, np.ndarray) and value.size <= _WIDTH else None
+
+
 def _bindings(frame: FrameType) -> Iterator[tuple[str, Any]]:
     names = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
     for name, value in (names | dict(frame.f_locals)).items():
-        if isinstance(value, _NUMBERS):
+        if value is None or isinstance(value, _NUMBERS):
             yield name, value
         elif not name.startswith("__"):
             yield from _tensors(name, value, _DEPTH)

@@ -33,8 +33,10 @@ def _in_place(name: str) -> Callable[["Tensor", Any], "Tensor"]:
 
 
 def _reduction(op: str, doc: str) -> Callable[..., "Tensor"]:
-    def method(self: "Tensor", axis: Axis = None, *, keepdims: bool = False, per: Per = None) -> "Tensor":
-        return Tensor(*reduce(op, self, axis, keepdims, per))
+    def method(
+        self: "Tensor", axis: Axis = None, *, dtype: DTypeLike | None = None, keepdims: bool = False, per: Per = None
+    ) -> "Tensor":
+        return Tensor(*reduce(op, self if dtype is None else self.astype(dtype), axis, keepdims, per))
 
     method.__doc__ = f'{doc}, over everything, along `axis`, or `per` "ipu", "tile" or "worker".'
     return method

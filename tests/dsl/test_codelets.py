@@ -155,6 +155,7 @@ math.atan2(v, n); np.exp(v); v**2; n**3; 2**n; np.clip(v, 0, 1); np.where(n > v,
 math.isnan(v); math.copysign(v, -1); math.pi * v; np.float32(v).view(np.int32); n in (1, 7); 1 < v < n
 any(k == n for k in (1, 7)); all([v > 0, n < 0]); (4, 5)[n % 2]; n >> 1 | 8; ~n; ipu.float32(n) / 2; n and v
 sum(i * k for i, k in enumerate([n, n])); np.int8(n).astype(np.uint32); math.factorial(4) + n
+math.log(v, 2); math.log(8, n); math.hypot(v, n, 1); ((1, 2), (3, 4))[n % 2][0]
 """
 
 
@@ -185,6 +186,27 @@ def test_narrow_integers_widen_and_a_name_takes_its_widest_type():
         return out
 
     assert evaluate(build, 1).tolist() == [150.5, 301]
+
+
+def test_a_name_can_be_used_again_for_another_type():
+    @codelet
+    def reuse(x: InOut):
+        def odd_part(n):
+            while True:
+                if n % 2:
+                    return n
+                n //= 2
+
+        value = x[0]
+        for _ in x:
+            value += 1
+        x[0] = value
+        value = 0.5
+        for _ in x:
+            value *= 3
+        x[1] = odd_part(int(8 * value))
+
+    assert applied(reuse, [2**24 + 1, 0], tiles=1) == [2**24 + 3, 9]
 
 
 def test_a_long_fixed_range_is_not_unrolled():
@@ -294,6 +316,8 @@ REFUSED = {
     "out[0] = np.sort(x)": "no numpy.sort",
     "out[0] = OUTSIDE[0]": "passed to the codelet",
     "out[0] = ipu.zeros(1)[0]": "outside codelets",
+    "out = 1": "assign out[0]",
+    "KEPT.append(x[0])": "Use local()",
     "total = 1": "assign total[0]",
     "return 1": "returns nothing",
     "kernel(out, x, total)": "calls itself",
@@ -309,7 +333,7 @@ REFUSED = {
 def test_unsupported_python_is_refused_with_its_line(text):
     source = "import numpy as np, ipusim as ipu\ndef kernel(out: ipu.Out, x, total: ipu.Out):\n    pass\n"
     with module_from(source + textwrap.indent(text, "    ")) as module, ipu.Program(2):
-        module.OUTSIDE = ipu.zeros(2)
+        module.OUTSIDE, module.KEPT = ipu.zeros(2), []
         with pytest.raises(ipu.TraceError, match=r"^[^ ]*generated.py:4: .*" + re.escape(REFUSED[text])):
             codelet(module.kernel)(ipu.empty(4), ipu.zeros(4), ipu.empty((), mapping=ipu.on_tile(0)))
 

@@ -57,6 +57,12 @@ MISTAKES = {
     "with ipu.repeat(2.5): pass": "a repeat count is an integer",
     "with ipu.repeat(2): ipu.output('y', x)": "Move it out of that block",
     "ipu.function(lambda a, b: a.fill(b))(x, x)": "in two ways",
+    "if ipu.if_(s > 0): pass": "Write `with if_(...):`",
+    "for i in ipu.repeat(3): pass": "Write `with repeat(...):`",
+    "f = ipu.function(lambda a: f(a)); f(x)": "cannot call itself",
+    "ipu.tensor([300], 'int8')": "do not fit in int8",
+    "ipu.tensor([s, s])": "stack([...])",
+    "ipu.Program('pod4')": "machine=",
     "ipu.zeros(2.5)": "a shape is",
     "ipu.concatenate([])": "cannot join",
     "ipu.tile_id()": "only inside a @codelet",
@@ -70,6 +76,8 @@ REBINDINGS = [
     "with ipu.if_(s > 0):\n    x = y + 1\nx + 1",
     "with ipu.repeat(3):\n    z = x + 1\nz + 1",
     "count = 0\nwith ipu.repeat(3):\n    count += 1",
+    "count = np.zeros(2)\nwith ipu.repeat(3):\n    count += 1",
+    "last = None\nwith ipu.repeat(3):\n    x += 0 if last is None else last\n    last = x * 1",
     "found = False\nwith ipu.if_(s > 0):\n    found = True\nipu.scalar(found)",
     "state = SimpleNamespace(x=x)\nwith ipu.repeat(3):\n    state.x = state.x * 2",
     "state = {'x': [x]}\nwith ipu.repeat(3):\n    state['x'][0] = state['x'][0] * 2",
@@ -100,7 +108,7 @@ def test_rebinding_in_a_device_block_is_never_silent(text):
 
 
 def test_rebinding_at_the_top_level_of_a_script():
-    with ipu.Program(2), pytest.raises(ipu.TraceError, match="`a` is rebound inside this repeat"):
+    with ipu.Program(2), pytest.raises(ipu.TraceError, match="`a` is assigned inside this repeat"):
         exec("a = ipu.ones(2)\nwith ipu.repeat(3):\n    a = a + 1", {"ipu": ipu})
 
 

@@ -5,6 +5,7 @@ import pytest
 from harness import assert_same_bits, evaluate, run_both
 
 import ipusim as ipu
+import ipusim.ops  # noqa: F401  It extends np.dot to matrices.
 
 X = np.random.default_rng(0).integers(-9, 10, (5, 4, 3)).astype(np.float32)
 MAPPINGS = {
@@ -22,6 +23,7 @@ np.hstack([x[0], x[1]]); np.vstack([x[0, 0], x[1]]); np.roll(x, 2, 0); np.take(x
 np.repeat(x, 2, 1); np.diagonal(x); np.diff(x, 2, 1); np.outer(x[0, 0], x[1]); x @ x[0, 0]; x[0, 0].dot(x[1, 1])
 np.cross(x, x[0]); np.linalg.norm(x); np.linalg.norm(x, 1, 2); np.linalg.norm(x[0, 0], np.inf); x.mean((0, 1))
 x.var(1, ddof=1); np.std(x); np.amax(x, 0); np.count_nonzero(x, 1).astype(np.int32); np.ones_like(x); sum(x)
+np.dot(x[0], x[1].T); x.sum(0, dtype=np.float64)
 """
 STATEMENTS = """
 y = x + 1; x[...] = 0; x[0] = y[1]

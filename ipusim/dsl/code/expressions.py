@@ -192,6 +192,8 @@ class Expressions:
             symbolic = True
         if symbolic and isinstance(function, type | type(len)) and function in BUILT_INS:
             return BUILT_INS[function](*args, **options)
+        if symbolic and isinstance(getattr(function, "__self__", None), list | dict | set):
+            raise TraceError("Python's containers cannot hold values that exist only at run time. Use local().")
         if isinstance(function, MethodType) and not is_symbolic(function.__self__):
             function, args = function.__func__, [function.__self__, *args]
         function = getattr(function, "_source_function", function)
@@ -242,6 +244,12 @@ def _subscript(container: Any, key: Any) -> Any:
         raise TraceError(f"only arrays, and tuples of up to {_MAX_TABLE} numbers, take an index computed at run time.")
     index = integer(key, "an index")
     emitter().emit(Check(None, index, Const(len(container), index.dtype), "tuple index out of range"))
+    return _entry(container, key)
+
+
+def _entry(container: Any, key: Value) -> Any:
+    if isinstance(container[0], tuple | list | np.ndarray):
+        return tuple(_entry(column, key) for column in zip(*container, strict=True))
     dtype = emitter().arithmetic.common_type([operand(item) for item in container])
     chosen = cast(container[0], dtype)
     for position in range(1, len(container)):

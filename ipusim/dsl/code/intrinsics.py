@@ -205,6 +205,8 @@ BUILT_INS |= {
     builtins.bool: lambda x: cast(x, BOOL),
     builtins.round: _rounded("rint"),
     builtins.divmod: lambda x, y: (x // y, x % y),
+    math.log: lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base),
+    math.hypot: lambda x, y, *others: functools.reduce(np.hypot, (y, *others), x),
     math.floor: _rounded("floor"),
     math.ceil: _rounded("ceil"),
     math.trunc: _rounded("trunc"),

@@ -16,7 +16,7 @@ from ipusim.ir.arithmetic import natural_type
 from ipusim.ir.code import Reg
 from ipusim.ir.types import INT32, DType, promote
 
-Key = tuple[tuple[Any, ...], str]
+Key = tuple[Any, ...]
 _IN_REGISTER, _PRIVATE = object(), object()
 
 
@@ -34,7 +34,8 @@ class Names:
     def __init__(self, facts: Facts, path: tuple[Any, ...], outer: "Names | dict[str, Any]") -> None:
         self.facts, self.path, self.outer = facts, path, outer
         self.values: dict[str, Any] = {}
-        self.registers: dict[str, Reg] = {}
+        self.registers: dict[Key, Reg] = {}
+        self._beginnings: dict[str, tuple[int, int]] = {}
 
     def read(self, name: str) -> Any:
         if name not in self.values:
@@ -45,7 +46,7 @@ class Names:
             if not hasattr(builtins, name):
                 raise TraceError(f"name '{name}' is not defined.")
             return getattr(builtins, name)
-        value, key = self.values[name], (self.path, name)
+        value, key = self.values[name], self._key(name)
         if value is _PRIVATE:
             raise TraceError(
                 f"'{name}' is assigned by the workers, and each has its own. Share it through an element of an array."
@@ -62,7 +63,7 @@ class Names:
         return Value(emitter().op("copy", self._register(name)))
 
     def write(self, name: str, value: Any) -> None:
-        facts, key = self.facts, (self.path, name)
+        facts, key = self.facts, self._key(name)
         self.values[name] = value
         if not is_number(value) or isinstance(value, Array):
             facts.learned |= key in facts.in_registers and key not in facts.not_numbers
@@ -74,6 +75,10 @@ class Names:
         facts.types[key] = widest
         if key in facts.in_registers:
             emitter().assign(self._register(name), cast(value, widest).atom)
+
+    def begin_anew(self, target: ast.Name) -> None:
+        """No earlier value of the name can be read after this assignment, so none shares a type with later ones."""
+        self._beginnings[target.id] = target.lineno, target.col_offset
 
     def forget(self, names: Iterable[str]) -> None:
         """These names may have been assigned on some paths to here."""
@@ -93,10 +98,14 @@ class Names:
         return [name for name in names if not (isinstance(old := self.values.get(name), Array) and old.scalar)]
 
     def _register(self, name: str) -> Reg:
-        dtype = self.facts.types.get((self.path, name), INT32)
-        if name not in self.registers or self.registers[name].dtype is not dtype:
-            self.registers[name] = emitter().register(dtype, mutable=True)
-        return self.registers[name]
+        key = self._key(name)
+        dtype = self.facts.types.get(key, INT32)
+        if key not in self.registers or self.registers[key].dtype is not dtype:
+            self.registers[key] = emitter().register(dtype, mutable=True)
+        return self.registers[key]
+
+    def _key(self, name: str) -> Key:
+        return self.path, name, self._beginnings.get(name)
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> set[str]:

@@ -2,7 +2,8 @@
 
 import ast
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ipusim.dsl.code.expressions import OPERATORS, Expressions, unsupported
 from ipusim.dsl.code.intrinsics import as_span, trip_count
 from ipusim.dsl.code.names import Names, assigned_in
 from ipusim.dsl.code.source import Function
-from ipusim.dsl.code.values import Array, Span, Value, apply, cast, integer
+from ipusim.dsl.code.values import Array, Span, Value, apply, cast, integer, is_number
 from ipusim.errors import TraceError
 from ipusim.ir.code import Block, Check, Const, Exit, For, If, Location, Loop, Scope, Workers, walk
 from ipusim.ir.types import BOOL, INT32, INT64
@@ -30,6 +31,7 @@ class Body(Expressions):
         self.loops: list[tuple[int, int] | None] = []
         self.returned: list[Any] = []
         self.calls = 0
+        self.branches = 0
 
     def run(self, arguments: dict[str, Any]) -> Any:
         where = self.out.where
@@ -41,7 +43,7 @@ class Body(Expressions):
         if block and block[-1] == Exit(self.end, where=block[-1].where):
             block.pop()
         if not self._scope(self.end, block):
-            return None if falls_through else self.returned[-1]
+            return self.returned[-1] if self.returned and not falls_through else None
         results = [value for value in self.returned if value is not None]
         if results and (falls_through or len(results) < len(self.returned) or len({_form(r) for r in results}) > 1):
             raise TraceError(f"'{self.function.node.name}' must return the same number of values on every path.")
@@ -60,8 +62,12 @@ class Body(Expressions):
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             old = self.names.values.get(target.id)
-            if isinstance(old, Array) and old.scalar:
+            if isinstance(old, Array) and (
+                old.scalar or (old.label == target.id and not old.read_only and is_number(value))
+            ):
                 raise TraceError(f"this would only rebind '{target.id}'. To write the tensor, assign {target.id}[0].")
+            if not self.branches:
+                self.names.begin_anew(target)
             self.names.write(target.id, _by_value(value))
         elif isinstance(target, ast.Subscript):
             self._array(target.value)[self.value(target.slice)] = value
@@ -105,7 +111,7 @@ class Body(Expressions):
             case ast.If():
                 return self._if(node)
             case ast.For() | ast.While():
-                self._loop(node)
+                return self._loop(node)
             case ast.Break() | ast.Continue():
                 if self.loops[-1] is None:
                     raise TraceError("`for w in workers():` is not a loop, so it has no break or continue.")
@@ -150,29 +156,37 @@ class Body(Expressions):
         self.names.forget([name])
         return self.names.read(name)
 
+    @contextmanager
+    def _branch(self) -> Iterator[Block]:
+        """Code that may be skipped or repeated."""
+        self.branches += 1
+        with self.out.nested() as block:
+            yield block
+        self.branches -= 1
+
     def _if(self, node: ast.If) -> bool:
         condition, where = self.value(node.test), self.out.where
         if not isinstance(condition, Value | Array):
             return self._statements(node.body if condition else node.orelse)
         test, before = cast(condition, BOOL).atom, dict(self.names.values)
-        with self.out.nested() as body:
+        with self._branch() as body:
             body_ends = self._statements(node.body)
         after_body, self.names.values = self.names.values, dict(before)
-        with self.out.nested() as otherwise:
+        with self._branch() as otherwise:
             otherwise_ends = self._statements(node.orelse)
         self.names.merge(after_body)
         self.out.where = where
         self.out.emit(If(test, body, otherwise))
         return body_ends or otherwise_ends
 
-    def _loop(self, node: ast.For | ast.While) -> None:
+    def _loop(self, node: ast.For | ast.While) -> bool:
         items: Any = self.value(node.iter) if isinstance(node, ast.For) else None
         if isinstance(node, ast.For) and isinstance(items, Span) and items.role == "workers":
             self._workers(node)
-            return
+            return True
         after, where = next(self.out.ids), self.out.where
         assigned = assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])])
-        with self.out.nested() as block:
+        with self._branch() as block:
             if isinstance(node, ast.While):
                 self._while(node, after, assigned)
             elif isinstance(items, Span | Array | range):
@@ -183,6 +197,8 @@ class Body(Expressions):
         self.out.where = where
         if self._scope(after, block):
             self.names.forget(assigned | assigned_in(node.orelse))
+            return True
+        return not (isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value)
 
     def _iteration(self, body: list[ast.stmt], after: int) -> bool:
         """Emit a loop's body. Returns whether it has a `continue`."""
