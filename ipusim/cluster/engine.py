@@ -29,7 +29,8 @@ class RayEngine:
                 self._start(TileGroup, label, placement.options(group), label)
             shared = ray.put(executable)
             crew = RayCrew(list(self._actors), labels, topology, shared, backend)
-            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+            # It watches the groups, so it must not be on a node that can vanish without the driver.
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
             self._start(Controller, "controller", {"scheduling_strategy": here})
             fetch(self._actors[-1].create.remote(shared, crew, window), "The controller")
         except BaseException:

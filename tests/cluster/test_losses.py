@@ -97,6 +97,7 @@ def test_lost_controller_takes_no_remote_tensor_or_callback_answer_with_it(nodes
 def test_without_checkpoints_a_loss_is_named_promptly(nodes, fault):
     with spare_node(nodes), nodes.start(*SOLVE, "--groups", "3", "--address", nodes.address) as driver:
         assert driver.stderr.readline().startswith("superstep 20")
+        assert nodes.node_of(nodes.actors("Controller")[0]) is nodes.cluster.head_node
         node, frozen = far_node(nodes), []
         name, began = node.node_id, time.monotonic()
         if fault == "group":
