@@ -102,7 +102,7 @@ class CheckingBackend(ReferenceBackend):
         shadow, layout = self.shadow(variable), variable.layout
         if variable.space == "tile" and not shadow.written.all():
             position = shadow.written.argmin()
-            tile = 0 if layout.replicated else int(layout.tile_at(position))
+            tile = 0 if layout.replicated else int(layout.tile_at(np.array(position)))
             index = position - layout.span(range(tile, tile + 1)).start
             raise CodeletError(
                 f"{variable.where}: output '{name}' has unwritten memory on tile {tile} at index {index} "

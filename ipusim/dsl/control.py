@@ -18,7 +18,8 @@ from ipusim.ir.program import Branch, Call, ReadClock, Repeat, Step, Variable, W
 from ipusim.ir.types import BOOL, INT32, INT64, DType
 
 _MAX_NESTING = 32
-_Parameters, _Given = ParamSpec("_Parameters"), TypeVar("_Given")
+_Parameters = ParamSpec("_Parameters")
+_Given = TypeVar("_Given")
 
 
 class _WithOnly(Generic[_Given]):

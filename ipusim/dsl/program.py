@@ -106,7 +106,8 @@ class Program:
 
 
 def _snapshot(graph: Graph) -> Graph:
-    return replace(graph, **{name: part.copy() for name, part in vars(graph).items() if isinstance(part, list | dict)})
+    parts: dict[str, Any] = {name: part.copy() for name, part in vars(graph).items() if isinstance(part, list | dict)}
+    return replace(graph, **parts)
 
 
 def current() -> Program:

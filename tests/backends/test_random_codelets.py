@@ -13,17 +13,18 @@ import numpy as np
 from ipusim import In, InOut, local, tile_id, worker_id, worker_range, workers
 """
 INTEGERS, FLOATS = ("a", "b", "c"), ("u", "v")
+RANDOM, KINDS = st.randoms(use_true_random=True), st.sampled_from(["single", "workers", "supervisor"])
 
 
 class Writer:
     """Values are typed as int32 or float32 throughout, so that Python's own numbers never compute alone."""
 
-    def __init__(self, random):
+    def __init__(self, random, fixed_path):
         self.pick, self.random = random.choice, random
         self.lines, self.indices, self.helpers = [], [], []
         self.count, self.shared = 0, False
         # Without loads from changing data, a codelet's path is fixed, and the native backend rehearses it.
-        self.sources = self.pick([["table"], ["table", "ints", "scratch"]])
+        self.sources = ["table"] if fixed_path else ["table", "ints", "scratch"]
 
     def index(self, array):
         return f"{self.integer(1)} % len({array})"
@@ -147,15 +148,10 @@ class PythonTile:
                 module.kernel(*arrays)
 
 
-@examples(20, shrink=False)
-@given(st.randoms(use_true_random=True), st.lists(st.integers(1, 9), min_size=1, max_size=3), st.integers(0, 99))
-def test_a_random_codelet_agrees_with_python(random, sizes, seed):
-    kind = random.choice(["single", "workers", "supervisor"])
-    source = Writer(random).module(kind)
+def check(source, kind, sizes, table, run):
     note(source)
-    generator, total = np.random.default_rng(seed), sum(sizes)
+    generator, total = np.random.default_rng(0), sum(sizes)
     ints, reals = generator.integers(-9, 40, total, np.int32), generator.standard_normal(total, np.float32)
-    table = generator.integers(-3, 9, (len(sizes), 3), np.int32)
     with module_from(source) as module:
         with ipu.Program(len(sizes)) as program:
             tensors = [ipu.tensor(array, mapping=ipu.counts(sizes)) for array in (ints, reals)]
@@ -166,6 +162,26 @@ def test_a_random_codelet_agrees_with_python(random, sizes, seed):
         parts = zip(*(np.split(array, np.cumsum(sizes)[:-1]) for array in (ints, reals)), table, strict=True)
         for tile, arrays in [*enumerate(parts)] * 2:
             PythonTile(tile).run(module, kind, *arrays)
-    result = run_both(program)
+    result = run(program)
     assert_same_bits(result["ints"], ints)
     assert_same_bits(result["reals"], reals)
+
+
+def tables(random, count):
+    return np.int32([[random.randint(-3, 8) for _ in range(3)] for _ in range(count)])
+
+
+@examples(20, shrink=False)
+@given(RANDOM, KINDS, st.booleans(), st.lists(st.integers(1, 9), min_size=1, max_size=3))
+def test_a_random_codelet_agrees_with_python(random, kind, fixed_path, sizes):
+    check(Writer(random, fixed_path).module(kind), kind, sizes, tables(random, len(sizes)), run_both)
+
+
+@examples(6, shrink=False)
+@given(RANDOM, KINDS)
+def test_a_random_codelet_on_many_similar_tiles(random, kind):
+    """The native backend runs such tiles in lockstep, unless the codelet has a local array or asks for its tile."""
+    source = Writer(random, fixed_path=True).module(kind)
+    source = source.replace("local(3, np.int32)", "ints[:3]").replace("tile_id()", "c")
+    table = tables(random, 3)[[random.randrange(3) for _ in range(70)]]
+    check(source, kind, [random.choice([3, 8]) for _ in table], table, ipu.run)

@@ -172,7 +172,7 @@ def _extreme(name: str) -> Callable[..., Any]:
     return lambda *values: functools.reduce(functools.partial(apply, name), values[0] if len(values) == 1 else values)
 
 
-def _logical(name: str, start: bool) -> Callable[[Any], Any]:
+def _logical(name: str, start: Any) -> Callable[[Any], Any]:
     return lambda values: functools.reduce(functools.partial(apply, name), values, start)
 
 
