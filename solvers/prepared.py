@@ -17,11 +17,11 @@ from ipusim.machine import Machine
 from . import automatic
 from .config import ConfigLike, RunConfig, load_config
 from .files import as_matrix, as_vector, read_matrix, read_vector
+from .matching import SingularPatternError
 from .poisson import Poisson
 from .profile import SolveRecorder
 from .result import Attempt, SolveResult
 from .runner import Runner
-from .scaling import SingularPatternError
 from .system import RowSums, System, UserMatrix, Vector, product
 from .tiling.partition import METHODS
 

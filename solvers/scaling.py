@@ -1,19 +1,13 @@
-"""Scaling by powers of two, which changes no digit of the matrix, and the row permutation that may go with it."""
+"""Scaling by powers of two, which changes no digit of the matrix."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from ipusim.errors import InputError
-
 _EQUILIBRATION_STEPS = 20
 # Entries stay below 2^20, so that float32 sums of squares have room to grow.
 _LARGEST_EXPONENT = 20
-
-
-class SingularPatternError(InputError):
-    """No values on this pattern make an invertible matrix."""
 
 
 @dataclass(frozen=True)
@@ -51,24 +45,6 @@ def equilibration(A: sparse.csr_array) -> Scaling:
             break
         rows, columns = rows - excess[0] / 2, columns - excess[1] / 2
     return Scaling(np.rint(rows).astype(np.int32), np.rint(columns).astype(np.int32))
-
-
-def diagonal_matching(A: sparse.csr_array) -> np.ndarray:
-    """An order of the rows that maximises the product of the diagonal's magnitudes (Duff and Koster 2001)."""
-    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-
-    costs = abs(equilibration(A).apply(A))
-    costs.eliminate_zeros()
-    # Whole, positive costs: on fractions the search can cycle in rounding errors.
-    costs.data = np.rint(4 * (4 - np.log2(costs.data)))
-    try:
-        _, columns = min_weight_full_bipartite_matching(costs)
-    except ValueError:
-        raise SingularPatternError(
-            "The matrix is singular whatever its values: no order of its rows leaves the diagonal free of zeros. "
-            'Look for empty rows or columns, or use "scaling": "equilibrate".'
-        ) from None
-    return np.argsort(columns)
 
 
 def _row_maxima(A: sparse.csr_array, values: np.ndarray, empty: float) -> np.ndarray:

@@ -12,8 +12,9 @@ from scipy import sparse
 from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
 
+from .matching import diagonal_matching
 from .poisson import Poisson
-from .scaling import diagonal_matching, equilibration, uniform_scaling
+from .scaling import equilibration, uniform_scaling
 from .tiling.distribution import Distribution, SplitMatrix
 from .tiling.grid import Grid
 from .tiling.partition import checked_owners, partition_rows

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 
 from ipusim.errors import DoesNotFitError
 from ipusim.machine import Machine
-from ipusim.solvers import NotConvergedError, Poisson, solve
+from ipusim.solvers import NotConvergedError, Poisson, matching, solve
 from ipusim.solvers.files import read_matrix
 
 HARD = "1138_bus bcsstk16 bcsstm25 fs_760_3 gr_30_30 jpwh_991 memplus mesh3e1 nasa4704 orsirr_1 sherman3 temp watt_2"
@@ -39,6 +40,18 @@ def test_the_method_follows_the_matrix(diffusion, convection, true_residual):
         result = solve(A, planted(A))
         assert [attempt.method for attempt in result.attempts] == [method]
         assert true_residual(A, result.x, planted(A)) <= 1e-9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_matching_is_nearly_the_best_and_complete_even_if_cut_short(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    pattern = (rng.random((60, 60)) < 0.06) | np.eye(60, dtype=bool)[rng.permutation(60)]
+    sizes = np.where(pattern, rng.uniform(-20, 20, (60, 60)), -np.inf)
+    A, best = sparse.csr_array(2**sizes), sizes[linear_sum_assignment(sizes, maximize=True)].sum()
+    assert sizes[matching.diagonal_matching(A)].trace() > best - 0.25 * 60
+    monkeypatch.setattr(matching, "_MAX_ROUNDS", 1)
+    order = matching.diagonal_matching(A)
+    assert sorted(order) == list(range(60)) and A[order].diagonal().all()
 
 
 def test_it_escalates_says_so_and_gives_the_config_that_repeats_the_run(tmp_path):

@@ -155,7 +155,6 @@ def test_the_built_in_kernels_pass_the_checking_mode(config):
 def test_stable_pivots_tame_triangular_solves_that_explode():
     line = sparse.diags_array([-51.0, 2, 49], offsets=[-1, 0, 1], shape=(40, 40))
     A = sparse.kronsum(line, line / 2 + sparse.eye_array(40))
-    A = sparse.csr_array(A)
     b = planted(A)
     shifted, stable = (solve(A, b, ILU | {"pivots": pivots}, tiles=1) for pivots in ("shifted", "stable"))
     assert np.abs(shifted.x).max() > 1e4 and np.abs(stable.x).max() < 100
