@@ -16,6 +16,8 @@ TOLERANCE = 1e-9
 
 # What the first rung stores, and the share of a tile that it is to fill: the rest is room for the later rungs.
 _BYTES_PER_ROW, _BYTES_PER_ENTRY, _FILL = 100, 24, 0.4
+# Even a small matrix gets this many, which leaves room for the basis of a long GMRES cycle.
+_MIN_TILES = 16
 _SYMMETRY = 1e-10
 _MIN_MULTIGRID_ROWS = 20_000
 # An iteration limit is this much work, counted in entries touched, within bounds: seconds, for all but large matrices.
@@ -58,7 +60,7 @@ def default_tiles(A: UserMatrix, machine: Machine) -> int:
     tiles = int((A.shape[0] * _BYTES_PER_ROW + A.nnz * _BYTES_PER_ENTRY) / (_FILL * machine.tile_bytes)) + 1
     if tiles > machine.tiles_per_ipu:
         tiles = min(machine.ipus_for(tiles), machine.ipus or tiles) * machine.tiles_per_ipu
-    return min(tiles, A.shape[0])
+    return min(max(tiles, min(_MIN_TILES, A.shape[0] // _MIN_TILES)), A.shape[0])
 
 
 def inspect(A: UserMatrix) -> Traits:
