@@ -1,11 +1,20 @@
 """Checks and conversions of what users pass to the ops."""
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
 from ipusim.dsl import DType, In, Tensor, codelet, float16, float32, full_like, refuse, tensor, worker_range
+from ipusim.dsl.elementwise import host_array
+from ipusim.errors import TraceError
+from ipusim.ir.types import as_dtype
+
+
+def expect_target(op: str, value: Any) -> None:
+    if not isinstance(value, Tensor):
+        raise refuse(f"{op} writes its first argument, so that must be a tensor, not {type(value).__name__}.")
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -33,6 +42,25 @@ def whole_number(op: str, what: str, value: Any, least: int = 0, most: int | Non
     return operator.index(value)
 
 
+def real_number(op: str, what: str, value: Any) -> float:
+    if not isinstance(value, int | float | np.integer | np.floating) or math.isnan(value):
+        raise refuse(f"{op} needs a plain number as its {what}, not {value!r}.")
+    return float(value)
+
+
+def dtype_of(op: str, dtype: Any) -> DType:
+    try:
+        return as_dtype(dtype)
+    except TraceError as error:
+        raise refuse(f"{op}: {error}") from None
+
+
+def pair_of(op: str, what: str, value: Any) -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise refuse(f"{op} needs {what}, as a pair, not {value!r}.")
+    return value[0], value[1]
+
+
 def axis_of(op: str, x: Tensor, axis: Any) -> int:
     if not isinstance(axis, int | np.integer) or not -x.ndim <= axis < x.ndim:
         raise refuse(f"{op}: '{x.name}' has shape {x.shape}, so it has no axis {axis!r}.")
@@ -44,19 +72,23 @@ def shape_of(op: str, shape: Any) -> tuple[int, ...]:
 
 
 def one_of(op: str, what: str, value: Any, choices: Any) -> None:
-    if value not in tuple(choices):
+    if not isinstance(value, str) or value not in choices:
         raise refuse(f"{op} has no {what} {value!r}. Use one of: {', '.join(map(repr, choices))}.")
 
 
 def expect_shape(op: str, what: str, value: Any, shape: tuple[int, ...]) -> None:
-    if tuple(np.shape(value)) != shape:
-        raise refuse(f"{op} needs {what} of shape {shape}, not {tuple(np.shape(value))}.")
+    if (given := _given_shape(value)) != shape:
+        raise refuse(f"{op} needs {what} of shape {shape}, not {given}.")
 
 
 def expect_broadcast(op: str, what: str, value: Any, shape: tuple[int, ...]) -> None:
-    given = np.shape(value)
+    given = _given_shape(value)
     if len(given) > len(shape) or any(n not in (1, m) for n, m in zip(given[::-1], shape[::-1], strict=False)):
         raise refuse(f"{op} needs {what} of shape {shape}, or one that broadcasts to it, not {given}.")
+
+
+def _given_shape(value: Any) -> tuple[int, ...]:
+    return value.shape if isinstance(value, Tensor) else host_array(value).shape
 
 
 def working_type(dtype: DType) -> DType:

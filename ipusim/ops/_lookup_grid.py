@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipusim.dsl import DType, Mapping, Tensor, by_owner, counts, current_program, empty, int32, tensor
-from ipusim.ops._moving import ceil_div, copy_runs, is_on, parts_of, splits, spread
+from ipusim.ops._moving import copy_runs, is_on, spread
+from ipusim.ops._splitting import ceil_div, part_counts, parts_of
 
 # What one more run in an exchange costs, in elements.
 _RUN = 4
@@ -62,7 +63,7 @@ class Grid:
     def best(rows: int, columns: int, lookups: int, resting: bool) -> tuple["Grid", int]:
         """The grid in which a tile handles the fewest elements, and how many it would be sent."""
         tiles = current_program().tiles
-        blocks, strips = (each.ravel() for each in np.meshgrid(splits(rows, tiles), splits(columns, tiles)))
+        blocks, strips = (each.ravel() for each in np.meshgrid(part_counts(rows, tiles), part_counts(columns, tiles)))
         blocks, strips = blocks[blocks * strips <= tiles], strips[blocks * strips <= tiles]
         parts = np.ones_like(blocks) if resting else np.minimum(tiles // (blocks * strips), lookups)
         height, share = ceil_div(rows, blocks), ceil_div(lookups, parts)

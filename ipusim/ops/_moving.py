@@ -1,4 +1,4 @@
-"""Planned exchanges that the ops share."""
+"""Puts whole tensors on the tiles that an op wants them on. For rectangular parts of views, see `_boxes`."""
 
 from typing import Any, cast
 
@@ -22,20 +22,6 @@ from ipusim.dsl import (
 from ipusim.ops._arguments import converted
 
 _LONGEST_GRAIN = 4096
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
-
-
-def parts_of(length: int, parts: int) -> np.ndarray:
-    """The part that each of `length` items is in, when they are cut into at most `parts` even runs."""
-    return np.arange(length) * min(parts, length) // max(length, 1)
-
-
-def splits(length: int, tiles: int) -> np.ndarray:
-    """The numbers of parts that a planner tries for an axis."""
-    return np.unique(np.geomspace(1, max(min(length, tiles), 1), 48).round().astype(np.int64))
 
 
 def is_on(x: Tensor, owners: np.ndarray) -> bool:

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from ipusim.dsl import DType, Mapping, Tensor, by_owner, current_program, empty, tensor, zeros
 from ipusim.ops._arguments import working_type
-from ipusim.ops._moving import ceil_div, copy_runs, splits, spread
+from ipusim.ops._moving import copy_runs, spread
+from ipusim.ops._splitting import ceil_div, part_counts
 
 
 class Neighbours:
@@ -36,7 +37,7 @@ class Neighbours:
     def _choose(self, entries: int) -> int:
         """Settle the strips so that a tile holds the least, and give the number of bands."""
         tiles, (high, deep) = current_program().tiles, self._block
-        strip = ceil_div(self._width, splits(self._width, tiles))
+        strip = ceil_div(self._width, part_counts(self._width, tiles))
         bands = np.minimum(tiles // ceil_div(self._width, strip), self._rows)
         rows = np.minimum(entries / bands, self._sources) * deep + ceil_div(self._rows, bands) * high
         best = np.argmin(entries / bands * (high * deep + 1) + rows * (strip + 2 * (strip < self._width)))

@@ -29,6 +29,7 @@ from ipusim.ops._arguments import (
     axis_of,
     converted,
     expect_broadcast,
+    expect_target,
     one_of,
     require,
     shape_of,
@@ -39,8 +40,7 @@ from ipusim.ops._arguments import (
 
 def scaled_add(y: Tensor, x: Any, scale: Any = 1, *, y_scale: Any = 1) -> None:
     """Set y to `y_scale * y + scale * x`, in place and in one pass. The scales are numbers or tensors."""
-    if not isinstance(y, Tensor):
-        raise refuse(f"scaled_add writes its first argument, so that must be a tensor, not {type(y).__name__}.")
+    expect_target("scaled_add", y)
     for what, value in (("x", x), ("scale", scale), ("y_scale", y_scale)):
         expect_broadcast("scaled_add", what, value, y.shape)
     result = _times(y_scale, y) + _times(scale, x)
@@ -96,7 +96,7 @@ def pad(x: Any, widths: Any, mode: str = "constant", value: Any = 0) -> Tensor:
     x = as_tensor(x)
     one_of("pad", "mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     try:
-        pairs = np.broadcast_to(widths, (x.ndim, 2))
+        pairs = np.broadcast_to(np.asarray(widths), (x.ndim, 2))
     except ValueError:
         pairs = np.array([-1])
     if pairs.dtype.kind not in "iu" or np.any(pairs < 0):

@@ -36,6 +36,7 @@ from ipusim.ops._arguments import (
     converted,
     expect_broadcast,
     expect_shape,
+    expect_target,
     one_of,
     require,
     shape_of,
@@ -60,7 +61,7 @@ def scatter(x: Tensor, indices: Any, values: Any, axis: int = 0, op: str = "repl
 
     `op` is "replace", "add", "multiply", "min" or "max". Every repeat of an index counts; in "replace" the last wins.
     """
-    _check_target("scatter", x)
+    expect_target("scatter", x)
     one_of("scatter", "op", op, _COMBINE)
     fractional = values.dtype.is_float if isinstance(values, Tensor) else np.asarray(values).dtype.kind == "f"
     if fractional and op != "replace" and not x.dtype.is_float:
@@ -82,7 +83,7 @@ def dynamic_slice(x: Any, start: Any, size: Any, axis: Any = 0, *, wrap: bool = 
 
 def dynamic_update(x: Tensor, update: Any, start: Any, axis: Any = 0, *, wrap: bool = False) -> None:
     """Write `update`, which has as many axes as `x`, in place where `dynamic_slice` would read it."""
-    _check_target("dynamic_update", x)
+    expect_target("dynamic_update", x)
     update = update if isinstance(update, Tensor) else tensor(update, x.dtype)
     axes = [axis_of("dynamic_update", x, each) for each in _several(axis)]
     if update.ndim != x.ndim:
@@ -176,11 +177,6 @@ def _scatter(name: str, x: Tensor, indices: Tensor, values: Any, axis: int, op: 
 def _several(value: Any) -> list[Any]:
     many = isinstance(value, tuple | list) or (isinstance(value, Tensor | np.ndarray) and value.size > 1)
     return list(value) if many else [value]
-
-
-def _check_target(op: str, x: Any) -> None:
-    if not isinstance(x, Tensor):
-        raise refuse(f"{op} writes its first argument, so that must be a tensor, not {type(x).__name__}.")
 
 
 def _checked(op: str, indices: Any, length: int) -> Tensor:

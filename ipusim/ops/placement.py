@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import Mapping, Tensor, by_owner, current_program, linear, refuse
-from ipusim.ops._arguments import shape_of, whole_number
-from ipusim.ops._moving import ceil_div
+from ipusim.ops._arguments import as_tensor, shape_of, whole_number
+from ipusim.ops._splitting import ceil_div
 
 
 def map_linearly(shape: Any, grain: int = 1, min_elements: int = 0, ipu: int | None = None) -> Mapping:
@@ -20,19 +20,20 @@ def map_linearly(shape: Any, grain: int = 1, min_elements: int = 0, ipu: int | N
     return linear(tiles[: _tiles_used("map_linearly", size, grain, min_elements, len(tiles))], grain)
 
 
-def tile_imbalance(x: Tensor, grain: int = 1, min_elements: int = 0) -> int:
+def tile_imbalance(x: Any, grain: int = 1, min_elements: int = 0) -> int:
     """How many more elements the fullest tile holds than it would under `map_linearly`."""
+    x = as_tensor(x)
     tiles = _tiles_used("tile_imbalance", x.size, grain, min_elements, current_program().tiles)
     fullest = x.size if x.is_replicated else int(np.bincount(x.owners().ravel(), minlength=1).max())
     return max(fullest - ceil_div(ceil_div(x.size, grain), tiles) * grain, 0)
 
 
-def copy_to_ipu(x: Tensor, ipu: int) -> Tensor:
+def copy_to_ipu(x: Any, ipu: int) -> Tensor:
     """A copy on another IPU, each element on the tile with the same number within its IPU.
 
     If the program uses only part of that IPU, the numbers wrap round. A replicated tensor is spread over the IPU.
     """
-    tiles = _tiles_of("copy_to_ipu", ipu)
+    x, tiles = as_tensor(x), _tiles_of("copy_to_ipu", ipu)
     if x.is_replicated:
         return x.remap(linear(tiles))
     return x.remap(by_owner(tiles.start + x.owners() % current_program().machine.tiles_per_ipu % len(tiles)))

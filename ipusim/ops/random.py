@@ -37,7 +37,18 @@ from ipusim.dsl import (
     worker_id,
     worker_range,
 )
-from ipusim.ops._arguments import as_floats, as_integers, converted, expect_shape, shape_of, whole_number, widened
+from ipusim.ops._arguments import (
+    as_floats,
+    as_integers,
+    as_tensor,
+    converted,
+    dtype_of,
+    expect_shape,
+    real_number,
+    shape_of,
+    whole_number,
+    widened,
+)
 from ipusim.ops._moving import mapped
 
 __all__ = ["Generator", "dropout_gradient"]
@@ -85,7 +96,7 @@ class Generator:
         """From `low` up to but without `high`, also after rounding to `dtype`."""
         dtype = _type("uniform", dtype)
         with np.errstate(over="ignore"):
-            least, above = (dtype.host.type(_number("uniform", "bound", bound)) for bound in (low, high))
+            least, above = (dtype.host.type(real_number("uniform", "bound", bound)) for bound in (low, high))
         if not -math.inf < least < above < math.inf:
             raise refuse(f"uniform needs low below high, both finite in {dtype}, not {low!r} and {high!r}.")
         most = float(np.nextafter(above, least))
@@ -111,7 +122,7 @@ class Generator:
 
     def bernoulli(self, shape: Any, probability: float, dtype: DType = bool_, mapping: Mapping | None = None) -> Tensor:
         """1 with this probability, and otherwise 0."""
-        if not 0 <= _number("bernoulli", "probability", probability) <= 1:
+        if not 0 <= real_number("bernoulli", "probability", probability) <= 1:
             raise refuse(f"bernoulli needs a probability from 0 to 1, not {probability!r}.")
         return self._draw(shape, dtype, mapping, _bernoulli, round(float(probability) * 2**53))
 
@@ -122,7 +133,7 @@ class Generator:
         return dropout_gradient(x, kept, rate), kept
 
     def _normal(self, op: str, shape: Any, mean: float, std: float, bound: float, dtype: DType, mapping: Any) -> Tensor:
-        mean, std, bound = _number(op, "mean", mean), _number(op, "std", std), _number(op, "bound", bound)
+        mean, std, bound = real_number(op, "mean", mean), real_number(op, "std", std), real_number(op, "bound", bound)
         if not (std >= 0 and bound >= 1e-30):
             raise refuse(f"{op} needs a std that is not negative and a positive bound, not {std!r} and {bound!r}.")
         dtype = _type(op, dtype)
@@ -138,29 +149,23 @@ class Generator:
         return out
 
 
-def dropout_gradient(grad: Any, kept: Tensor, rate: float) -> Tensor:
+def dropout_gradient(grad: Any, kept: Any, rate: float) -> Tensor:
     """The gradient of `x`, given the mask that `Generator.dropout` returned."""
-    grad = as_floats("dropout_gradient", grad)
+    grad, kept = as_floats("dropout_gradient", grad), as_tensor(kept)
     expect_shape("dropout_gradient", "a gradient", grad, kept.shape)
     result: Any = np.where(kept, widened(grad) * (1 / (1 - _rate("dropout_gradient", rate))), 0)
     return converted(result, grad.dtype)
 
 
 def _type(op: str, dtype: DType, floating: bool = True) -> DType:
-    dtype = empty(0, dtype).dtype
+    dtype = dtype_of(op, dtype)
     if not (dtype.is_float if floating else dtype.is_integer):
         raise refuse(f"{op} makes {'floating-point numbers' if floating else 'integers'}, not {dtype}.")
     return dtype
 
 
-def _number(op: str, what: str, value: Any) -> float:
-    if not isinstance(value, int | float | np.integer | np.floating) or math.isnan(value):
-        raise refuse(f"{op} needs a plain number as its {what}, not {value!r}. To use a tensor, scale the result.")
-    return float(value)
-
-
 def _rate(op: str, rate: float) -> float:
-    if not 0 <= _number(op, "rate", rate) < 1:
+    if not 0 <= real_number(op, "rate", rate) < 1:
         raise refuse(f"{op} needs a rate from 0 up to but without 1, not {rate!r}.")
     return float(rate)
 

@@ -27,7 +27,8 @@ from ipusim.dsl import (
     worker_range,
 )
 from ipusim.ops._arguments import as_tensor, axis_of, expect_shape, whole_number
-from ipusim.ops._moving import axis_moved, ceil_div, mapped, parts_of
+from ipusim.ops._moving import axis_moved, mapped
+from ipusim.ops._splitting import ceil_div, parts_of
 from ipusim.ops.building import iota
 
 _SHORTEST_BLOCK = 16

@@ -78,7 +78,7 @@ MISUSES = {
     r"labels of shape \(4,\)": lambda x: nn.cross_entropy(x, [0, 1]),
     "one entry for each channel": lambda x: nn.layer_norm(x, x[:, 0], x[0]),
     "into 4 equal groups": lambda x: nn.group_norm(x, x[0], x[0], 4),
-    "a window of 5 does not fit": lambda x: nn.max_pool(x[None], 5),
+    r"the window spans \[5\], more than the padded input": lambda x: nn.max_pool(x[None], 5),
     "less than the window": lambda x: nn.average_pool(x[None], 2, padding=2),
     r"hidden_weights of shape \(4, 16\)": lambda x: nn.lstm(x[None], x, x),
     "low below high": lambda x: Generator().uniform(3, 1, 1.0001, ipu.float16),
@@ -91,6 +91,10 @@ MISUSES = {
     "whole 4 x 4 blocks": lambda x: sparse.StaticMatrix(np.eye(6), 4),
     "needs real values": lambda x: sparse.StaticMatrix(1j * np.eye(6)),
     r"shape \(6, 6\) by shape \(4, 6\)": lambda x: sparse.matmul(sparse.StaticMatrix(np.eye(6)), x),
+    r"the state \(h, c\), as a pair": lambda x: nn.lstm(x[None], x.T, x[:1, :4], state=x[:, :1]),
+    r"the statistics \(mean, variance\)": lambda x: nn.batch_norm(x, x[0], x[0], statistics=x[0]),
+    "not an array of numbers": lambda x: nn.squared_loss(x, [[1, 2], [3]]),
+    "normal: An IPU has no type 'flaot32'": lambda x: Generator().normal(3, dtype="flaot32"),
     "one dense operand": lambda x: sparse.matmul(x, x),
 }
 
@@ -99,6 +103,34 @@ MISUSES = {
 def test_misuse_is_refused_at_the_users_line(on_two_ipus, message):
     with on_two_ipus.program(), pytest.raises(ipu.TraceError, match=rf"test_every_op.py:\d+: .*{message}"):
         MISUSES[message](ipu.zeros((4, 6)))
+
+
+def test_arrays_are_placed_like_tensors(on_two_ipus):
+    with on_two_ipus.program():
+        assert ops.tile_imbalance(np.ones(16)) == 0
+        assert ops.copy_to_ipu(np.ones(16), 1).owners().min() == 4
+
+
+@pytest.mark.ray
+def test_the_group_count_changes_nothing(on_two_ipus):
+    with on_two_ipus.program() as program:
+        generator = Generator(4)
+        a, image, filters = (generator.normal(shape) for shape in ((37, 21), (2, 6, 5, 4), (3, 3, 4, 3)))
+        results = [
+            a,
+            generator.uniform(()),
+            ops.matmul(a.T, a, plan=ops.MatmulPlan((1, 2, 1, 4), passes=2)),
+            *(ops.convolution(image, filters, algorithm=name) for name in ("direct", "im2col", "winograd")),
+            ops.blas.trsm(ops.cholesky(ops.blas.syrk(a.T), lower=False, block=8), a.T),
+            *ops.lu(a, block=8),
+            ops.gather(a, ops.argsort(a[:, 0])),
+        ]
+        for number, value in enumerate(results):
+            ipu.output(str(number), value)
+    one, two = ipu.run(program, runtime="inline"), ipu.run(program, groups=2)
+    assert (one.groups, two.groups) == (1, 2) and one.cycles == two.cycles
+    assert all(np.isfinite(value).all() for value in one.outputs.values())
+    np.testing.assert_equal(one.outputs, two.outputs)
 
 
 def test_a_format_is_checked():

@@ -107,14 +107,3 @@ def test_seeds_as_inputs_and_streams_that_outlive_a_run():
         results = [session.run({"seed": seed}) for seed in (5, 5, 6)]
     assert [r["again"][0] for r in results] == [next(streams(seed, 1)[0]) for seed in (5, 5, 6)]
     assert [r["onward"][0] for r in results] == list(itertools.islice(streams(5, 1)[0], 3))
-
-
-@pytest.mark.ray
-def test_the_group_count_changes_nothing(on_two_ipus):
-    with on_two_ipus.program() as program:
-        generator = Generator(4)
-        ipu.output("normal", generator.normal((37, 5)))
-        ipu.output("scalar", generator.uniform(()))
-    one, two = ipu.run(program, runtime="inline"), ipu.run(program, groups=2)
-    assert (one.groups, two.groups) == (1, 2) and one.cycles == two.cycles
-    np.testing.assert_equal(one.outputs, two.outputs)

@@ -11,7 +11,7 @@ import numpy as np
 from ipusim.dsl import DType, Program, Tensor, output, refuse, stage, tensor
 from ipusim.errors import InputError
 from ipusim.machine import Machine
-from ipusim.ops.linalg.boxes import converted
+from ipusim.ops._boxes import converted_as_stored
 from ipusim.ops.linalg.products import common_type
 
 BACKENDS = ("host", "ipu")
@@ -143,6 +143,6 @@ def _as_tensors(operands: dict[str, Any]) -> dict[str, Tensor]:
     floats = [x for x in operands.values() if isinstance(x, Tensor) and x.dtype.is_float]
     dtype = common_type(*floats) if floats else DType.FLOAT32
     return {
-        name: converted(x, dtype) if isinstance(x, Tensor) else tensor(x, dtype, name=name)
+        name: converted_as_stored(x, dtype) if isinstance(x, Tensor) else tensor(x, dtype, name=name)
         for name, x in operands.items()
     }

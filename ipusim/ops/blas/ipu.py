@@ -6,7 +6,7 @@ import numpy as np
 
 from ipusim.dsl import In, InOut, Tensor, codelet, float64, replicated, zeros
 from ipusim.ops._arguments import widened
-from ipusim.ops.linalg.boxes import compact, converted, copied
+from ipusim.ops._boxes import compact, converted_as_stored, copied
 from ipusim.ops.linalg.products import matmul
 from ipusim.ops.linalg.rolling import masked, ones_on_diagonal_from, rewritten, strict_triangle, transposed, triangle
 from ipusim.ops.linalg.triangular import triangular_solve
@@ -22,7 +22,7 @@ def _factor(value: Any) -> Any:
 
 def _scaled(alpha: Any, x: Tensor) -> Tensor:
     alpha = _factor(alpha)
-    return x if isinstance(alpha, float) and alpha == 1 else converted(alpha * x, x.dtype)
+    return x if isinstance(alpha, float) and alpha == 1 else converted_as_stored(alpha * x, x.dtype)
 
 
 def _combined(alpha: Any, product: Tensor, beta: Any = 0, addend: Tensor | None = None) -> Any:
@@ -65,11 +65,11 @@ def copy(x: Tensor) -> Any:
 
 
 def dot(x: Tensor, y: Tensor) -> Any:
-    return converted((widened(x) * y).sum(), x.dtype)
+    return converted_as_stored((widened(x) * y).sum(), x.dtype)
 
 
 def sdsdot(start: Any, x: Tensor, y: Tensor) -> Any:
-    return converted(_factor(start) + dot(x.astype(float64), y), x.dtype)
+    return converted_as_stored(_factor(start) + dot(x.astype(float64), y), x.dtype)
 
 
 def iamax(x: Tensor) -> Any:
@@ -84,7 +84,7 @@ def nrm2(x: Tensor) -> Any:
     values = widened(x)
     largest = abs(values).max()
     scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    return converted(scale * np.sqrt((values / scale).sum_of_squares()), x.dtype)
+    return converted_as_stored(scale * np.sqrt((values / scale).sum_of_squares()), x.dtype)
 
 
 def rot(c: Any, s: Any, x: Tensor, y: Tensor) -> Any:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import In, InOut, Tensor, codelet, empty, worker_range
+from ipusim.ops._boxes import converted_as_stored, corners, empty_boxes, fetch, store
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.conv.problem import ConvolutionProblem, Pair
-from ipusim.ops.conv.windows import by_group, fetch_input, reach, split
-from ipusim.ops.linalg.boxes import ceil_div, converted, corners, empty_boxes, fetch, store
+from ipusim.ops.conv.windows import by_group, fetch_input, output_of, reach, split
 from ipusim.ops.linalg.planner import partials_type
 from ipusim.ops.linalg.products import summed
 
@@ -39,8 +40,8 @@ def forward(problem: ConvolutionProblem, x: Tensor, w: Tensor) -> Tensor:
     filters = fetch(by_group(problem, w), boxes.filter_origins, boxes.filter_box, "filters")
     sums = empty_boxes(boxes.count, boxes.output_box, partials_type(problem.dtype), "partial sums")
     convolve(sums, boxes.inputs, filters, problem.stride, problem.dilation)
-    y = empty((problem.batch, *problem.output, problem.features), problem.dtype, name="convolution")
-    store(converted(sums, problem.dtype), by_group(problem, y), boxes.output_origins)
+    y = output_of(problem)
+    store(converted_as_stored(sums, problem.dtype), by_group(problem, y), boxes.output_origins)
     return y
 
 

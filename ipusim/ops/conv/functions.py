@@ -1,7 +1,6 @@
 """Convolution and its two gradients: checks the arguments, asks the selector, and runs its choice."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import DType, Tensor, refuse, stage, zeros
-from ipusim.ops._arguments import as_tensor
+from ipusim.ops._arguments import as_tensor, shape_of, whole_number
+from ipusim.ops._boxes import assign, converted_as_stored, reshaped
+from ipusim.ops._window_options import margins, per_axis
 from ipusim.ops.conv import direct, im2col, winograd
 from ipusim.ops.conv.problem import ConvolutionProblem, Direction, select_convolution
-from ipusim.ops.conv.windows import by_group, spread
-from ipusim.ops.linalg.boxes import assign, ceil_div, converted, reshaped
+from ipusim.ops.conv.windows import EVENLY, by_group
 from ipusim.ops.linalg.products import common_type
 
 Algorithm = str | Callable[[ConvolutionProblem], str]
 PerAxis = int | Sequence[int]
 
+_OP = "convolution"
 # The forward pass and the filter gradient.
 _ALGORITHMS: dict[str, tuple[Callable[..., Tensor], ...]] = {
     "direct": (direct.forward, direct.filter_gradient),
@@ -67,15 +68,15 @@ def convolution_input_gradient(
 
     It is a convolution of `dy`, with `stride - 1` zeros between its elements, by the mirrored filters.
     """
-    dy, w = _alike(dy, w)
-    problem = _problem("input_gradient", w.dtype, tuple(input_shape), w.shape, stride, padding, dilation, groups)
+    (dy, w), input_shape = _alike(dy, w), shape_of(_OP, input_shape)
+    problem = _problem("input_gradient", w.dtype, input_shape, w.shape, stride, padding, dilation, groups)
     _check_gradient(problem, dy, w.ndim)
     name = _choose(algorithm, problem)
     with stage(f"convolution input gradient ({name})"):
         dy, (down, across) = _as_image(dy), problem.stride
         if problem.stride != (1, 1):
             size = np.subtract(problem.output, 1) * problem.stride + 1
-            spaced = zeros((problem.batch, *size, problem.features), dy.dtype, spread(), "spaced gradient")
+            spaced = zeros((problem.batch, *size, problem.features), dy.dtype, EVENLY, "spaced gradient")
             assign(spaced[:, ::down, ::across], dy)
             dy = spaced
         mirrored = by_group(problem, w if w.ndim == 4 else w[None])[::-1, ::-1].transpose(0, 1, 4, 3, 2)
@@ -89,7 +90,7 @@ def convolution_input_gradient(
             padding=tuple((np.subtract(problem.window, 1) * problem.dilation - problem.padding).tolist()),
         )
         dx = _ALGORITHMS[name][0](backward, dy, reshaped(mirrored, (*problem.window, -1, problem.channels)))
-        return dx.reshape(tuple(input_shape))
+        return dx.reshape(input_shape)
 
 
 def convolution_filter_gradient(
@@ -104,17 +105,17 @@ def convolution_filter_gradient(
     algorithm: Algorithm = select_convolution,
 ) -> Tensor:
     """The gradient of `sum(convolution(x, w, ...) * dy)` with respect to `w`."""
-    x, dy = _alike(x, dy)
-    problem = _problem("filter_gradient", x.dtype, x.shape, tuple(filter_shape), stride, padding, dilation, groups)
+    (x, dy), filter_shape = _alike(x, dy), shape_of(_OP, filter_shape)
+    problem = _problem("filter_gradient", x.dtype, x.shape, filter_shape, stride, padding, dilation, groups)
     _check_gradient(problem, dy, x.ndim)
     name = _choose(algorithm, problem)
     with stage(f"convolution filter gradient ({name})"):
-        return _ALGORITHMS[name][1](problem, _as_image(x), _as_image(dy)).reshape(tuple(filter_shape))
+        return _ALGORITHMS[name][1](problem, _as_image(x), _as_image(dy)).reshape(filter_shape)
 
 
 def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
     a, b = as_tensor(a), as_tensor(b)
-    return converted(a, common_type(a, b)), converted(b, common_type(a, b))
+    return converted_as_stored(a, common_type(a, b)), converted_as_stored(b, common_type(a, b))
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -132,13 +133,13 @@ def _check_gradient(problem: ConvolutionProblem, dy: Tensor, ndim: int) -> None:
 
 def _choose(algorithm: Algorithm, problem: ConvolutionProblem) -> str:
     name = algorithm(problem) if callable(algorithm) else algorithm
-    if name not in problem.algorithms:
+    if not isinstance(name, str) or name not in problem.algorithms:
         needs = {
             "1x1": "needs a 1x1 window, stride 1 and no padding",
             "winograd": "needs floats, a window of 3x3, 1x3, 3x1 or 3, stride 1 and dilation 1",
         }
         raise refuse(
-            f"the algorithm {name!r} {needs.get(name, 'does not exist')}. "
+            f"the algorithm {name!r} {needs.get(str(name), 'does not exist')}. "
             f"This convolution can use: {', '.join(problem.algorithms)}."
         )
     return name
@@ -159,46 +160,20 @@ def _problem(
             "a convolution takes an input (batch, *size, channels) and filters (*window, channels / groups, features), "
             f"with one or two sizes and no empty axis. These have shapes {x} and {w}."
         )
-    if groups < 1 or w[-2] * groups != x[-1] or w[-1] % groups:
+    groups = whole_number(_OP, "groups", groups, 1)
+    if w[-2] * groups != x[-1] or w[-1] % groups:
         raise refuse(
             f"filters of shape {w} with groups={groups} need an input with {w[-2] * groups} channels on its last axis, "
             f"and features that divide into the groups. The input has shape {x}."
         )
     size, window = np.array(x[1:-1]), np.array(w[:-2])
-    steps, gaps = _per_axis("stride", stride, len(size)), _per_axis("dilation", dilation, len(size))
+    steps, gaps = per_axis(_OP, "stride", stride, len(size)), per_axis(_OP, "dilation", dilation, len(size))
     span = (window - 1) * gaps + 1
-    before, after = _padding(padding, np.maximum((ceil_div(size, steps) - 1) * steps + span - size, 0))
+    before, after = margins(_OP, padding, size, span, steps)
     padded = before + size + after
-    if np.any(span > padded):
-        raise refuse(f"the window spans {span.tolist()}, which is more than the padded input, {padded.tolist()}.")
 
     def pair(values: np.ndarray, missing: int = 1) -> tuple[int, int]:
         return int(values[0]) if len(values) == 2 else missing, int(values[-1])
 
     shapes = x[0], pair(size), x[-1], pair(window), pair((padded - span) // steps + 1), w[-1]
     return ConvolutionProblem(direction, dtype, *shapes, pair(steps), pair(gaps), pair(before, 0), groups)
-
-
-def _per_axis(name: str, value: Any, axes: int) -> np.ndarray:
-    values = np.asarray(value)
-    if values.shape not in ((), (axes,)) or values.dtype.kind not in "iu" or values.min() < 1:
-        raise refuse(f"{name} is a whole number of at least 1, or {axes} of them, not {value!r}.")
-    return np.broadcast_to(values, axes).astype(np.int64)
-
-
-def _padding(padding: Any, to_keep_size: np.ndarray) -> np.ndarray:
-    """The zeros before and after each axis. With "same", an odd one goes after."""
-    axes = len(to_keep_size)
-    if isinstance(padding, str) and padding.lower() in ("same", "valid"):
-        return np.array([to_keep_size // 2, ceil_div(to_keep_size, 2)]) * (padding.lower() == "same")
-    try:
-        each = padding if np.iterable(padding) else [padding] * axes
-        pairs = np.array([[operator.index(side) for side in np.broadcast_to(entry, 2)] for entry in each])
-        if pairs.shape == (axes, 2) and pairs.min() >= 0:
-            return pairs.T
-    except (TypeError, ValueError):
-        pass
-    raise refuse(
-        f'padding is "valid", "same", a count of zeros, or for each of the {axes} axes a count or (before, after). '
-        f"It cannot be {padding!r}."
-    )

@@ -3,14 +3,14 @@
 import math
 
 from ipusim.dsl import Tensor, empty
+from ipusim.ops._boxes import reshaped
 from ipusim.ops.conv.problem import ConvolutionProblem
-from ipusim.ops.conv.windows import temporary, write_patches
-from ipusim.ops.linalg.boxes import reshaped
+from ipusim.ops.conv.windows import output_of, temporary, write_patches
 from ipusim.ops.linalg.products import matmul
 
 
 def forward(problem: ConvolutionProblem, x: Tensor, w: Tensor, expand: bool = True) -> Tensor:
-    y = empty((problem.batch, *problem.output, problem.features), problem.dtype, name="convolution")
+    y = output_of(problem)
     matmul(_patches(problem, x, expand), _matrices(problem, w), out=_matrices(problem, y))
     return y
 

@@ -5,21 +5,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ipusim.dsl import DType, Mapping, Tensor, current_program, empty, linear
+from ipusim.dsl import DType, Tensor, current_program, empty, linear
+from ipusim.ops._boxes import corners, fetch, reshaped, restride, row_major, store
+from ipusim.ops._moving import spread
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.conv.problem import ConvolutionProblem
-from ipusim.ops.linalg.boxes import ceil_div, corners, fetch, reshaped, restride, row_major, store
 
 _SMALL_FOOTPRINT = 256
-_GRAIN = 64
-
-
-def spread() -> Mapping:
-    """An even mapping for temporaries, whatever their shape."""
-    return linear(grain=_GRAIN)
+# For temporaries, whatever their shape.
+EVENLY = linear(grain=64)
 
 
 def temporary(shape: Sequence[int], dtype: DType, name: str) -> Tensor:
-    return empty(shape, dtype, spread(), name)
+    return empty(shape, dtype, EVENLY, name)
+
+
+def output_of(problem: ConvolutionProblem) -> Tensor:
+    shape = (problem.batch, *problem.output, problem.features)
+    return empty(shape, problem.dtype, spread(shape), "convolution")
 
 
 def split(shape: Sequence[int], footprint: Callable[[list[int]], int]) -> list[int]:

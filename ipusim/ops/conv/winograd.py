@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from ipusim.dsl import Tensor, tensor
+from ipusim.ops._boxes import assign, reshaped
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.conv.problem import ConvolutionProblem, Pair
-from ipusim.ops.conv.windows import by_group, spread, temporary, write_patches
-from ipusim.ops.linalg.boxes import assign, ceil_div, copied, reshaped
+from ipusim.ops.conv.windows import EVENLY, by_group, output_of, temporary, write_patches
 from ipusim.ops.linalg.products import matmul
 
 _A = np.array([[1, 1, 1, 0], [0, 1, -1, -1]])
@@ -23,7 +24,7 @@ _B = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 def forward(problem: ConvolutionProblem, x: Tensor, w: Tensor) -> Tensor:
     (down, across), (rows, columns) = _block(problem), _blocks(problem)
     filters = _transform(_matrix(problem, _G), by_group(problem, w).transpose(0, 1, 3, 2, 4), axes=2)
-    products = matmul(_transformed_input(problem, x), filters, mapping=spread())
+    products = matmul(_transformed_input(problem, x), filters, mapping=EVENLY)
     blocks = _transform(_matrix(problem, _A), products).reshape(
         down, across, problem.groups, problem.batch, rows, columns, -1
     )
@@ -31,13 +32,15 @@ def forward(problem: ConvolutionProblem, x: Tensor, w: Tensor) -> Tensor:
     assign(
         y.reshape(problem.batch, rows, down, columns, across, problem.groups, -1), blocks.transpose(3, 4, 0, 5, 1, 2, 6)
     )
-    return copied(y[:, : problem.output[0], : problem.output[1]])
+    result = output_of(problem)
+    assign(result, y[:, : problem.output[0], : problem.output[1]])
+    return result
 
 
 def filter_gradient(problem: ConvolutionProblem, x: Tensor, dy: Tensor) -> Tensor:
     unpadded = replace(problem, padding=(0, 0))
     gradients = _transform(_matrix(problem, _A).T, _patches(unpadded, dy, _block(problem)))
-    products = matmul(_transformed_input(problem, x).transpose(0, 1, 3, 2), gradients, mapping=spread())
+    products = matmul(_transformed_input(problem, x).transpose(0, 1, 3, 2), gradients, mapping=EVENLY)
     taps = _transform(_matrix(problem, _G).T, products)
     return reshaped(taps.transpose(0, 2, 1, 3), (*problem.window, -1, problem.features))
 
@@ -71,5 +74,5 @@ def _patches(problem: ConvolutionProblem, x: Tensor, window: Pair) -> Tensor:
 
 def _transform(matrix: np.ndarray, x: Tensor, axes: int = 1) -> Tensor:
     """Apply a matrix along the first `axes` of `x`, which become one."""
-    product = matmul(tensor(matrix, x.dtype, name="transform"), reshaped(x, (matrix.shape[1], -1)), mapping=spread())
+    product = matmul(tensor(matrix, x.dtype, name="transform"), reshaped(x, (matrix.shape[1], -1)), mapping=EVENLY)
     return product.reshape(len(matrix), *x.shape[axes:])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ipusim.dsl import In, InOut, Out, Tensor, codelet, int32, repeat, stage, worker_id, worker_range
-from ipusim.ops.linalg.boxes import assign, copied, corners, fetch
+from ipusim.ops._boxes import assign, copied, corners, fetch
 from ipusim.ops.linalg.panels import Panel, copy_row, first_row
 from ipusim.ops.linalg.rolling import (
     BLOCK,

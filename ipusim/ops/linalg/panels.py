@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from ipusim.dsl import DType, Tensor, current_program, tile_id
-from ipusim.ops.linalg.boxes import ceil_div, corners, empty_boxes, fetch
+from ipusim.ops._boxes import corners, empty_boxes, fetch
+from ipusim.ops._splitting import ceil_div
 
 
 class Panel:

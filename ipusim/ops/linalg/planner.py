@@ -9,10 +9,13 @@ import numpy as np
 from ipusim.compiler.pricing import matrix_cycles
 from ipusim.dsl import DType, current_program, refuse
 from ipusim.machine import Machine
-from ipusim.ops.linalg.boxes import ceil_div
+from ipusim.ops._arguments import dtype_of, pair_of, real_number, whole_number
+from ipusim.ops._splitting import ceil_div, part_counts
+from ipusim.ops.linalg.link_costs import link_cycles
 
 MATRIX_UNIT_TYPES = (DType.FLOAT16, DType.FLOAT32)
 _MOST_PASSES = 64
+_SHORTLIST = 128
 # For uneven mappings and small tensors, and for kernels and stacks, none of which the planner sees.
 _HEADROOM = 0.03
 _CODE_BYTES = 8192
@@ -34,9 +37,13 @@ class MatmulPlan:
     tile_bytes: int = 0
 
 
-def partials_type(dtype: DType) -> DType:
-    """The type in which sums of products are kept."""
-    return {DType.FLOAT16: DType.FLOAT32, DType.BOOL: DType.INT32}.get(dtype, dtype)
+def partials_type(dtype: DType, wanted: Any = None) -> DType:
+    """The type in which sums of products are kept. Only float16 has a choice."""
+    usual = {DType.FLOAT16: DType.FLOAT32, DType.BOOL: DType.INT32}.get(dtype, dtype)
+    chosen = usual if wanted is None else dtype_of("matmul", wanted)
+    if chosen is not usual and not (chosen is dtype is DType.FLOAT16):
+        raise refuse(f"a product of {dtype} keeps its partial sums in {usual}, not in {chosen}.")
+    return chosen
 
 
 def plan_matmul(
@@ -55,13 +62,13 @@ def plan_matmul(
     Its temporaries take at most the share `memory` of a tile, and leave room for evenly spread operands and result. If
     no plan is that small, this is the smallest. Blocks of a `transposed` operand are on a tile twice, for a moment.
     """
-    if min(groups, m, k, n) < 1:
-        raise refuse(f"a plan needs sizes of at least 1, not groups={groups}, m={m}, k={k}, n={n}.")
-    if not 0 < memory <= 1:
+    op, program = "plan_matmul", current_program()
+    sizes = tuple(whole_number(op, name, size, 1) for name, size in {"groups": groups, "m": m, "n": n, "k": k}.items())
+    if not 0 < real_number("matmul", "memory", memory) <= 1:
         raise refuse(f"memory is a share of a tile, above 0 and at most 1, not {memory!r}.")
-    program, dtype = current_program(), DType(str(dtype))
-    partials = DType(str(partials or partials_type(dtype)))
-    return _search(program.machine, program.tiles, (groups, m, n, k), dtype, partials, memory, tuple(transposed))
+    dtype = dtype_of(op, dtype)
+    turned = tuple(map(bool, pair_of(op, "whether each operand is transposed", transposed)))
+    return _search(program.machine, program.tiles, sizes, dtype, partials_type(dtype, partials), memory, turned)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -92,25 +99,37 @@ def _search(
     layers = ceil_div(depth, np.clip(np.ceil(wanted), 1, _MOST_PASSES).astype(np.int64))
     passes = ceil_div(depth, layers)
     needed = fixed + layers * per_layer + passes * per_pass
-    cycles = _cycles(machine, tiles, grid, (g, rows, columns, layers), passes, dtype, partials)
-    best = np.lexsort((cycles, np.maximum(needed, budget)))[0]
+    cycles = _cycles(machine, grid, (g, rows, columns, layers), passes, dtype, partials)
+    excess = np.maximum(needed, budget)
+    ranked = np.lexsort((cycles, excess))
+    best = ranked[0]
+    if tiles > machine.tiles_per_ipu:
+        shortlist = _shortlist(ranked[excess[ranked] == excess[best]], grid, machine)
+        cycles[shortlist] += [link_cycles(sizes, grid[:, i].tolist(), passes[i], dtype) for i in shortlist]
+        best = shortlist[cycles[shortlist].argmin()]
     return MatmulPlan(tuple(grid[:, best].tolist()), int(passes[best]), int(cycles[best]), int(needed[best]))
+
+
+def _shortlist(ranked: np.ndarray, grid: np.ndarray, machine: Machine) -> np.ndarray:
+    """The grids whose links are worth pricing: the best few on 1 IPU, on 2, on 3 or 4, on 5 to 8, and so on."""
+    level = np.ceil(np.log2(ceil_div(grid[:, ranked].prod(axis=0), machine.tiles_per_ipu))).astype(int)
+    # The flows of a grid grow with the square of its IPUs.
+    return np.concatenate([ranked[level == each][: max(_SHORTLIST >> each, 4)] for each in np.unique(level)])
 
 
 def _grids(sizes: tuple[int, ...], tiles: int) -> np.ndarray:
     """The grids that fit on the tiles and leave no part empty, one in each column. Large counts are sampled."""
     grids = np.ones((0, 1), np.int64)
     for size in sizes:
-        most = min(size, tiles)
-        sampled = np.geomspace(1, most, 4096 // max(tiles.bit_length(), 10) if tiles < 1 << 12 else 48).round()
-        options = np.unique(ceil_div(size, ceil_div(size, sampled.astype(np.int64))))
+        counts = part_counts(size, tiles, 4096 // max(tiles.bit_length(), 10) if tiles < 1 << 12 else 48)
+        options = np.unique(ceil_div(size, ceil_div(size, counts)))
         old, new = np.nonzero(np.outer(grids.prod(axis=0), options) <= tiles)
         grids = np.vstack([grids[:, old], options[new]])
     return grids
 
 
 def _cycles(
-    machine: Machine, tiles: int, grid: np.ndarray, block: Any, passes: np.ndarray, dtype: DType, partials: DType
+    machine: Machine, grid: np.ndarray, block: Any, passes: np.ndarray, dtype: DType, partials: DType
 ) -> np.ndarray:
     """The time of the busiest tile: each pass receives and multiplies, then partial sums meet and go to the result."""
     costs, (g, rows, columns, layers), splits = machine.exchange, block, grid[3]
@@ -121,8 +140,6 @@ def _cycles(
 
     left, right = (g * rows, layers * dtype.itemsize), (g * layers, columns * dtype.itemsize)
     receiving = sum(exchange(runs * length, runs) for runs, length in (left, right))
-    if tiles > machine.tiles_per_ipu:
-        receiving += _link_cycles(machine, tiles, grid, left, right)
     each_pass = receiving + g * _product_cycles(machine, rows, columns, layers, dtype) + launch
     size = g * rows * columns
     summing = exchange(size * partials.itemsize, splits) + size * _addition_cycles(machine, partials) + launch
@@ -143,17 +160,3 @@ def _addition_cycles(machine: Machine, dtype: DType) -> float:
     if dtype is DType.FLOAT64 and not machine.compute.native_float64:
         return machine.compute.float64_add
     return _ISSUES_PER_TWOFLOAT_SUM if dtype is DType.TWOFLOAT32 else dtype.itemsize / 4
-
-
-def _link_cycles(machine: Machine, tiles: int, grid: np.ndarray, left: Any, right: Any) -> np.ndarray:
-    """A block crosses to an IPU once, however many of its tiles need it. Operands are taken to be evenly spread."""
-    costs, ipus, (_, row_parts, column_parts, splits) = machine.exchange, machine.ipus_for(tiles), grid
-    here = np.minimum(grid.prod(axis=0), machine.tiles_per_ipu)
-    lefts = np.minimum(here, ceil_div(here, column_parts * splits) * splits)
-    rights = np.minimum(here, ceil_div(here, row_parts * column_parts * splits) * column_parts * splits)
-    blocks = zip((lefts, rights), (left, right), strict=True)
-    needed = sum(count * runs * np.maximum(length, costs.link_fragment) for count, (runs, length) in blocks)
-    rate = costs.link_rate * (costs.pair_links if ipus == 2 else costs.rail_links)
-    # On a long ladder the two middle rails set the pace: half of the IPUs get half of their data over them.
-    share = max(1 - 1 / ipus, ipus / 8)
-    return np.asarray((2 * costs.link_latency + needed * share / rate) * machine.clock)

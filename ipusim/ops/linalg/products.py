@@ -24,11 +24,10 @@ from ipusim.dsl import (
 )
 from ipusim.dsl.tensors import NUMPY_FUNCTIONS
 from ipusim.ops._arguments import as_tensor
-from ipusim.ops.linalg.boxes import (
+from ipusim.ops._boxes import (
     assign,
-    ceil_div,
     compact,
-    converted,
+    converted_as_stored,
     corners,
     empty_boxes,
     fetch,
@@ -37,6 +36,7 @@ from ipusim.ops.linalg.boxes import (
     reshaped,
     store,
 )
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.linalg.planner import MATRIX_UNIT_TYPES, MatmulPlan, partials_type, plan_matmul
 
 _ROWS_AT_ONCE = 8
@@ -68,10 +68,9 @@ def matmul(
         raise refuse(f"out must be a tensor of shape {shape}, and it keeps its own mapping. It is {out!r}.")
     if out is not None and dtype.is_float and not out.dtype.is_float:
         raise refuse(f"a product of {dtype} does not fit '{out.name}' ({out.dtype}).")
-    sums = partials_type(dtype)
-    if partials is not None and partials is not sums and not (partials is dtype is DType.FLOAT16):
-        raise refuse(f"a product of {dtype} keeps its partial sums in {sums}, not in {partials}.")
-    sums = partials or sums
+    if plan is not None:
+        _check_plan(plan)
+    sums = partials_type(dtype, partials)
     with stage("matmul"):
         # What is scaled or added afterwards is rounded only once.
         plain = scale is None and not accumulate and (out is None or out.dtype is dtype)
@@ -79,7 +78,7 @@ def matmul(
             mapping = out.mapping
         rounded = dtype if plain or not dtype.is_float else sums
         if math.prod(shape) and a.shape[-1]:
-            left, right = _grouped(converted(a, dtype), converted(b, dtype))
+            left, right = _grouped(converted_as_stored(a, dtype), converted_as_stored(b, dtype))
             groups, m, k = left.shape
             n = right.shape[2]
             turned = (is_transposed(left), is_transposed(right))
@@ -91,7 +90,7 @@ def matmul(
             product = zeros(shape, rounded, mapping, "matmul")
         result: Tensor = product if scale is None else product * scale
         if out is None:
-            return converted(result, dtype) if dtype.is_float else result
+            return converted_as_stored(result, dtype) if dtype.is_float else result
         assign(out, result + compact(out) if accumulate else result)
         return out
 
@@ -114,6 +113,15 @@ def _result_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
     return (*groups, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
 
 
+def _check_plan(plan: Any) -> None:
+    tiles, whole = current_program().tiles, isinstance(plan, MatmulPlan) and np.shape(plan.grid) == (4,)
+    whole = whole and all(isinstance(count, int | np.integer) and count >= 1 for count in (*plan.grid, plan.passes))
+    if not whole or math.prod(plan.grid) > tiles:
+        raise refuse(
+            f"plan must be a MatmulPlan with four counts of parts, whose product is 1 to {tiles:,} tiles, not {plan!r}."
+        )
+
+
 def _grouped(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """Both operands with exactly one leading axis. Groups that share `b` are just more rows of `a`."""
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
@@ -126,11 +134,7 @@ def _grouped(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def _multiply(a: Tensor, b: Tensor, partials: DType, dtype: DType, plan: MatmulPlan) -> tuple[Tensor, np.ndarray]:
     """The product's blocks and their origins. The part of k runs fastest, so partial sums meet among neighbours."""
-    sizes, tiles = (*a.shape[:2], b.shape[2], a.shape[2]), current_program().tiles
-    if len(plan.grid) != 4 or min(*plan.grid, plan.passes) < 1 or math.prod(plan.grid) > tiles:
-        raise refuse(
-            f"a plan has four counts of parts, with a product of 1 to {tiles:,} tiles, and passes. Not {plan}."
-        )
+    sizes = (*a.shape[:2], b.shape[2], a.shape[2])
     g, m, n, depth = (ceil_div(size, parts) for size, parts in zip(sizes, plan.grid, strict=True))
     layers = ceil_div(depth, plan.passes)
     passes = ceil_div(depth, layers)
@@ -150,7 +154,7 @@ def _multiply(a: Tensor, b: Tensor, partials: DType, dtype: DType, plan: MatmulP
 def summed(boxes: Tensor, count: int, dtype: DType) -> Tensor:
     """The sum of each `count` consecutive boxes. Their tiles each add up one slice of it."""
     if count == 1:
-        return converted(boxes, dtype)
+        return converted_as_stored(boxes, dtype)
     results, size = len(boxes) // count, math.prod(boxes.shape[1:])
     width = ceil_div(size, count)
     slices = (1, count, width)

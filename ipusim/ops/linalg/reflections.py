@@ -10,7 +10,7 @@ import numpy as np
 
 from ipusim.dsl import In, InOut, Out, Tensor, codelet, repeat, stage, worker_id, worker_range
 from ipusim.ops._arguments import one_of
-from ipusim.ops.linalg.boxes import assign
+from ipusim.ops._boxes import assign
 from ipusim.ops.linalg.panels import Panel, first_row
 from ipusim.ops.linalg.products import matmul
 from ipusim.ops.linalg.rolling import (

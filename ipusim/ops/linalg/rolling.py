@@ -25,8 +25,9 @@ from ipusim.dsl import (
     tile_id,
     worker_range,
 )
-from ipusim.ops._arguments import as_tensor, working_type
-from ipusim.ops.linalg.boxes import assign, ceil_div, converted, copied, reshaped
+from ipusim.ops._arguments import as_tensor, whole_number, working_type
+from ipusim.ops._boxes import assign, converted_as_stored, copied, reshaped
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.linalg.products import matmul
 
 BLOCK = 32
@@ -39,23 +40,21 @@ def as_matrices(op: str, value: Any, square: bool = False) -> Tensor:
     a = as_tensor(value)
     if a.ndim < 2 or not a.size or (square and a.shape[-1] != a.shape[-2]):
         raise refuse(f"{op} needs a {'square ' * square}matrix that is not empty, or a stack of them, not {a!r}.")
-    return a if a.dtype.is_float else converted(a, DType.FLOAT32)
+    return a if a.dtype.is_float else converted_as_stored(a, DType.FLOAT32)
 
 
 def as_stack(a: Tensor) -> Tensor:
-    return reshaped(converted(a, working_type(a.dtype)), (-1, *a.shape[-2:]))
+    return reshaped(converted_as_stored(a, working_type(a.dtype)), (-1, *a.shape[-2:]))
 
 
 def like(a: Tensor, stack: Tensor) -> Tensor:
     """A result with the leading axes and the type of `a`, and the default mapping."""
-    return converted(copied(stack), a.dtype).reshape(*a.shape[:-2], *stack.shape[1:])
+    return converted_as_stored(copied(stack), a.dtype).reshape(*a.shape[:-2], *stack.shape[1:])
 
 
 def blocking(length: int, block: int) -> tuple[int, int]:
     """The number of steps, and the width of each."""
-    if not isinstance(block, int | np.integer) or block < 1:
-        raise refuse(f"block is a number of columns, at least 1, not {block!r}.")
-    steps = ceil_div(length, int(block))
+    steps = ceil_div(length, whole_number("a factorisation", "block", block, 1))
     return steps, ceil_div(length, steps)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from ipusim.dsl import In, InOut, Tensor, codelet, current_program, refuse, repeat, stage, worker_range, workers
 from ipusim.ops._arguments import as_tensor
-from ipusim.ops.linalg.boxes import assign, ceil_div, converted, copied, corners, fetch
+from ipusim.ops._boxes import assign, converted_as_stored, copied, corners, fetch
+from ipusim.ops._splitting import ceil_div
 from ipusim.ops.linalg.products import common_type
 from ipusim.ops.linalg.rolling import (
     BLOCK,
@@ -45,7 +46,7 @@ def triangular_solve(
         raise refuse(f"the leading axes of shapes {a.shape} and {given} do not broadcast.") from None
     dtype = common_type(a, b)
     with stage("triangular solve"):
-        spread: list[Any] = [np.broadcast_to(converted(x, dtype), (*leading, *x.shape[-2:])) for x in (a, b)]
+        spread: list[Any] = [np.broadcast_to(converted_as_stored(x, dtype), (*leading, *x.shape[-2:])) for x in (a, b)]
         b = spread[1]
         if not b.size:
             return copied(b if left else b.transpose(*range(b.ndim - 2), -1, -2))

@@ -12,6 +12,7 @@ from ipusim.ops._arguments import (
     as_tensor,
     converted,
     expect_shape,
+    pair_of,
     upstream,
     whole_number,
     widened,
@@ -34,7 +35,7 @@ def batch_norm(x: Any, scale: Any, offset: Any, epsilon: float = 1e-5, *, statis
     x = _activations("batch_norm", x, 2, scale=scale, offset=offset)
     if statistics is None:
         return _forward(x, x.shape, _all_but_last(x), scale, offset, epsilon)
-    mean, variance = statistics
+    mean, variance = pair_of("batch_norm", "the statistics (mean, variance)", statistics)
     _activations("batch_norm", x, 2, mean=mean, variance=variance)
     whitened = (widened(x) - _like(x, mean)) * rsqrt(_like(x, variance) + epsilon)
     return converted(whitened * _like(x, scale) + _like(x, offset), x.dtype)

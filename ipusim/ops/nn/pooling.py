@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.dsl import In, InOut, Out, Tensor, codelet, int32, refuse, worker_range
-from ipusim.ops._arguments import as_floats, converted, expect_broadcast, whole_number, working_type
-from ipusim.ops._moving import ceil_div, expanded
+from ipusim.ops._arguments import as_floats, converted, expect_broadcast, working_type
+from ipusim.ops._moving import expanded
 from ipusim.ops._neighbours import Neighbours
+from ipusim.ops._window_options import margins, per_axis
 
 
 def max_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
@@ -69,19 +70,14 @@ def _windows(op: str, x: Tensor, window: Any, stride: Any, padding: Any) -> tupl
     """Which input positions each output position covers, and the result's shape."""
     if x.ndim < 3 or not x.size:
         raise refuse(f"{op} needs shape (batch, ..., channels), with no empty axis, not {x.shape}.")
-    axes = x.ndim - 2
-    windows, strides = (
-        _each(op, "window", window, axes),
-        _each(op, "stride", window if stride is None else stride, axes),
-    )
+    lengths = np.array(x.shape[1:-1])
+    sizes = per_axis(op, "window", window, len(lengths))
+    steps = sizes if stride is None else per_axis(op, "stride", stride, len(lengths))
+    sides = margins(op, padding, lengths, sizes, steps)
+    if np.any(sides >= sizes):
+        raise refuse(f"{op} needs padding that is less than the window, {sizes.tolist()}, not {padding!r}.")
     factors = [sparse.eye_array(len(x), dtype=bool)]
-    for length, size, step, margin in zip(
-        x.shape[1:-1], windows, strides, _each(op, "padding", padding, axes), strict=True
-    ):
-        size, step = whole_number(op, "the window", size, 1), whole_number(op, "the stride", step, 1)
-        before, after = _margins(op, margin, length, size, step)
-        if before + length + after < size:
-            raise refuse(f"{op}: a window of {size} does not fit in an axis of {length} of shape {x.shape}.")
+    for length, size, step, before, after in zip(lengths, sizes, steps, *sides, strict=True):
         covered = np.arange(-before, length + after - size + 1, step)[:, None] + np.arange(size)
         inside = (covered >= 0) & (covered < length)
         factors.append(
@@ -90,23 +86,6 @@ def _windows(op: str, x: Tensor, window: Any, stride: Any, padding: Any) -> tupl
     pattern = sparse.csr_array(functools.reduce(functools.partial(sparse.kron, format="coo"), factors))
     pattern.sort_indices()
     return pattern, (*(int(factor.shape[0]) for factor in factors), x.shape[-1])
-
-
-def _each(op: str, what: str, value: Any, axes: int) -> list[Any]:
-    values = list(value) if isinstance(value, tuple | list) else [value] * axes
-    if len(values) != axes:
-        raise refuse(f"{op} needs a {what} for each of the {axes} axes between batch and channels, not {value!r}.")
-    return values
-
-
-def _margins(op: str, margin: Any, length: int, size: int, step: int) -> list[int]:
-    if isinstance(margin, str):
-        if margin.lower() not in ("valid", "same"):
-            raise refuse(f'{op} has no padding {margin!r}. Use "valid", "same" or numbers.')
-        total = max((ceil_div(length, step) - 1) * step + size - length, 0) if margin.lower() == "same" else 0
-        return [total // 2, total - total // 2]
-    sides = list(margin) if isinstance(margin, tuple | list) and len(margin) == 2 else [margin] * 2
-    return [whole_number(op, "the padding, which must be less than the window,", side, 0, size - 1) for side in sides]
 
 
 @codelet(kind="workers")

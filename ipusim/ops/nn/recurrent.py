@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import Tensor, full, refuse, repeat, sigmoid, zeros
-from ipusim.ops._arguments import as_floats, converted, expect_shape, widened
+from ipusim.ops._arguments import as_floats, converted, expect_shape, pair_of, widened
 from ipusim.ops.indexing import dynamic_slice, dynamic_update, sliceable
 from ipusim.ops.linalg.products import matmul
 
@@ -23,7 +23,7 @@ def lstm(
     The gates are (i, f, g, o) = x W + h U + bias; c = sigmoid(f) c + sigmoid(i) tanh(g); h = sigmoid(o) tanh(c).
     """
     layer = _Layer("lstm", 4, x, input_weights, hidden_weights, bias)
-    h, c = (layer.state(each) for each in state or (None, None))
+    h, c = map(layer.state, (None, None) if state is None else pair_of("lstm", "the state (h, c)", state))
 
     def step(inputs: Any, recurrent: Any) -> None:
         i, f, g, o = layer.gates(inputs + recurrent, h)

@@ -31,7 +31,8 @@ from ipusim.dsl import (
     zeros,
 )
 from ipusim.ops._arguments import converted, shape_of, whole_number, working_type
-from ipusim.ops._moving import ceil_div, mapped, placed, splits, sum_of_parts
+from ipusim.ops._moving import mapped, placed, sum_of_parts
+from ipusim.ops._splitting import ceil_div, part_counts
 from ipusim.ops.building import pad
 from ipusim.ops.sparse.blocks import add_block_product, as_blocks, block_shape, check_values, uses_matrix_unit
 from ipusim.ops.sparse.products import SparseMatrix
@@ -82,7 +83,7 @@ class DynamicMatrix(SparseMatrix):
     def _choose_grid(self, batch: int) -> None:
         """The grid in which a tile holds the least."""
         tiles, lengths = current_program().tiles, np.floor_divide(self.shape, self.block)
-        cuts = np.stack(np.meshgrid(*(splits(length, tiles) for length in lengths)), -1).reshape(-1, 2)
+        cuts = np.stack(np.meshgrid(*(part_counts(length, tiles) for length in lengths)), -1).reshape(-1, 2)
         cell = ceil_div(lengths, cuts[cuts.prod(1) <= tiles])
         cells = ceil_div(lengths, cell).prod(1)
         # With some room to spare, a random pattern seldom spills past the next bucket.

@@ -117,6 +117,7 @@ def test_the_default_selector(dtype, size, channels, groups, expected):
         ((3, 4, 2), {}, "one or two sizes"),
         ((3, 3, 3, 2), {}, "3 channels on its last axis"),
         ((3, 3, 2, 3), {"groups": 2}, "divide into the groups"),
+        ((3, 3, 2, 2), {"groups": 2.0}, "groups to be a whole number"),
         ((3, 3, 4, 2), {"stride": 0}, "stride is a whole number"),
         ((3, 3, 4, 2), {"dilation": 3}, "more than the padded input"),
         ((3, 3, 4, 2), {"padding": "full"}, "padding is"),
@@ -128,6 +129,13 @@ def test_the_default_selector(dtype, size, channels, groups, expected):
 def test_mistakes_are_named(filter_shape, options, message):
     with ipusim.Program(4), pytest.raises(ipusim.TraceError, match=f"test_convolution.py.*{message}"):
         ops.convolution(ipusim.zeros((1, 5, 5, 4)), ipusim.zeros(filter_shape), **options)
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd"])
+def test_the_result_for_one_image_is_spread_over_the_tiles(algorithm):
+    with ipusim.Program(16):
+        y = ops.convolution(ipusim.zeros((1, 6, 6, 4)), ipusim.zeros((3, 3, 4, 8)), algorithm=algorithm)
+        assert len(np.unique(y.owners())) == 16
 
 
 def test_a_gradient_of_the_wrong_shape_is_refused():

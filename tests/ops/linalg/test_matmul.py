@@ -97,6 +97,31 @@ def test_the_planner_beats_simple_grids_and_predicts_its_cycles():
         assert result.cycles <= measured(256, 512, 128, 32, plan=ops.MatmulPlan(grid))[1].cycles
 
 
+@pytest.mark.parametrize(("m", "k", "n"), [(32, 256, 256), (512, 64, 64)])
+def test_the_planner_prices_the_links_to_where_the_rows_are(m, k, n):
+    slow = ipusim.Machine.load("gc200", tiles_per_ipu=64, exchange={"link_rate": 1e9})
+
+    def cycles(**options):
+        with ipusim.Program(256, slow) as program:
+            ipusim.output("c", ops.matmul(ipusim.input("a", (m, k)), ipusim.input("b", (k, n)), **options))
+            plan = ops.plan_matmul(m, k, n)
+        return plan.cycles, ipusim.estimate(program).cycles
+
+    predicted, chosen = cycles()
+    assert predicted == pytest.approx(chosen, rel=0.25)
+    for grid in [(1, 8, 8, 4), (1, 4, 4, 4)]:
+        assert chosen <= cycles(plan=ops.MatmulPlan(grid))[1]
+
+
+def test_options_take_types_as_numpy_names_them():
+    with ipusim.Program(4):
+        x = ipusim.ones((2, 2), "float16")
+        assert ops.matmul(x, x, partials=np.float16).dtype is ipusim.float16
+        assert ops.plan_matmul(8, 8, 8, np.float32) == ops.plan_matmul(8, 8, 8)
+        with pytest.raises(ipusim.TraceError, match="m to be a whole number"):
+            ops.plan_matmul(1e3, 8, 8)
+
+
 def test_the_planner_takes_passes_to_fit_a_small_tile():
     small = ipusim.Machine.load("gc200", tile_bytes=128 * 1024)
     plan, result = measured(256, 512, 256, 16, small)
@@ -116,6 +141,8 @@ def test_the_planner_takes_passes_to_fit_a_small_tile():
         ([(2, 2), (2, 2)], {"memory": 60}, "share of a tile"),
         ([(2, 2), (2, 2)], {"partials": ipusim.float16}, "partial sums in float32"),
         ([(2, 2), (2, 2)], {"plan": ops.MatmulPlan((1, 2, 2, 2))}, "1 to 4 tiles"),
+        ([(2, 2), (2, 2)], {"plan": (1, 2, 2, 1)}, "must be a MatmulPlan"),
+        ([(2, 2), (2, 2)], {"memory": "60%"}, "a plain number as its memory"),
     ],
 )
 def test_mistakes_are_named(shapes, options, message):

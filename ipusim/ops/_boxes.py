@@ -26,15 +26,12 @@ from ipusim.dsl import (
     worker_range,
     zeros,
 )
+from ipusim.ops._splitting import ceil_div
 
 Shape = tuple[int, ...]
 _LONG_RUN = 32
 _ZEROS = 256
 _SMALLEST_BOX, _LARGEST_BOX = 256, 4096
-
-
-def ceil_div(a: Any, b: Any) -> Any:
-    return -(-a // b)
 
 
 def row_major(shape: Sequence[int]) -> Shape:
@@ -136,7 +133,7 @@ def compact(x: Tensor) -> Tensor:
     return x if is_compact(x) or not x.size else copied(x)
 
 
-def converted(x: Tensor, dtype: DType) -> Tensor:
+def converted_as_stored(x: Tensor, dtype: DType) -> Tensor:
     """`x` in another type. A transposed view stays one, so nothing moves."""
     if x.dtype is dtype:
         return x
