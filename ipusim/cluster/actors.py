@@ -16,7 +16,7 @@ from ipusim.runtime.routes import Topology
 
 
 # A window occupies the default thread, so mail, pings and cancellation arrive on another.
-@ray.remote(concurrency_groups={"mail": 1})
+@ray.remote(concurrency_groups={"mail": 1})  # type: ignore[call-overload]
 class TileGroup:
     def __init__(self, label: str) -> None:
         self._label = label

@@ -10,6 +10,7 @@ from ipusim.backends.interface import Cancelled
 from ipusim.cluster.plasma import PlasmaShelf, fetch
 from ipusim.errors import LostError
 from ipusim.runtime.routes import Topology
+from ipusim.runtime.store import Shelf
 
 # Ray itself takes over a minute to give up on a node that has fallen silent.
 SILENCE_SECONDS = 15
@@ -22,7 +23,8 @@ class RayCrew:
     """`labels` name each group and its node, for errors."""
 
     def __init__(self, actors: list[Any], labels: list[str], topology: Topology, executable: Any, backend: str) -> None:
-        self.actors, self.labels, self.topology, self.shelf = actors, labels, topology, PlasmaShelf()
+        self.actors, self.labels, self.topology = actors, labels, topology
+        self.shelf: Shelf = PlasmaShelf()
         self._executable, self._backend = executable, backend
 
     def prepare(self) -> None:

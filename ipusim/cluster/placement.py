@@ -121,7 +121,8 @@ def _answers(node: dict[str, Any]) -> bool:
     with init_grpc_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
-            raylet.GetSystemConfig(node_manager_pb2.GetSystemConfigRequest(), timeout=_PROBE_SECONDS)
+            request = node_manager_pb2.GetSystemConfigRequest()  # type: ignore[attr-defined]
+            raylet.GetSystemConfig(request, timeout=_PROBE_SECONDS)
         except grpc.RpcError as error:
             return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
     return True

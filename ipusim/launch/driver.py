@@ -132,6 +132,10 @@ class Driver:
                         ) from None
                     print(f"{error} Going on from the last checkpoint.", file=sys.stderr)
                     self._drop_engine()
+                    if self.connection and self.connection.started_here:
+                        # Our own Ray may be what died. Connecting again then replaces it.
+                        self.connection.release()
+                        self.connection = None
 
     def _open(self) -> Engine:
         """A new engine, in the state that the last one had."""

@@ -131,7 +131,7 @@ def _plain(value: Any, refer: Callable[[Any], Any]) -> Any:
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
-    names = value._fields if isinstance(value, tuple) else (f.name for f in dataclasses.fields(value) if f.init)
+    names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value) if field.init]
     return ((name, getattr(value, name)) for name in names)
 
 

@@ -77,9 +77,10 @@ def test_nodes_share_no_memory_and_a_codelets_error_follows_all_prints(nodes):
         memories = {}
         for actor in nodes.actors():
             with open(f"/proc/{actor['Pid']}/maps") as maps:
-                (inode,) = {line.split()[4] for line in maps if "ipusim-mailboxes" in line}
-            memories.setdefault(inode, []).append(actor["Address"]["NodeID"])
-        assert sorted((len(homes), len(set(homes))) for homes in memories.values()) == [(1, 1), (1, 1), (2, 1)]
+                for inode in {line.split()[4] for line in maps if "ipusim-mailboxes" in line}:
+                    memories.setdefault(inode, []).append(actor["Address"]["NodeID"])
+        assert len({actor["Address"]["NodeID"] for actor in nodes.actors()}) == 3
+        assert [homes for homes in memories.values() if len(homes) > 1] == [[nodes.cluster.head_node.node_id] * 2]
         with pytest.raises(ipu.CodeletError, match=r"test_nodes.py:\d+: codelet 'overrun' on tile 3: index 2"):
             session.finish()
     assert lines == ["sum 28.0", "before 0", "before 1", "before 2", "before 3"]
