@@ -34,6 +34,8 @@ def report(
     for path in (page, perfetto):
         if path and belongs_to_record(path):
             raise InputError(f"{path} is part of a run record. Choose another name.")
+    if perfetto and perfetto.resolve() == page.resolve():
+        raise InputError(f"{perfetto} is where the page goes. Give the trace another name.")
     names = (str(directory), str(other))
     if as_json:
         print(json.dumps(record.summary, indent=2))

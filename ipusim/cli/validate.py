@@ -18,8 +18,8 @@ def register(app: typer.Typer) -> None:
 
 
 def validate(
-    cases: Annotated[Path, typer.Argument(help="A JSON list of measurements from real IPUs.")],
-    machine: Annotated[str | None, typer.Option(help="A preset or file to use instead of each case's machine.")] = None,
+    cases: Annotated[Path, typer.Argument(metavar="CASES.json", help="A JSON list of measurements from real IPUs.")],
+    machine: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Use this machine for every case.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list instead of a table.")] = False,
 ) -> None:
     """Compare the cost model's predictions with measurements."""
@@ -54,7 +54,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     width = max(map(len, ["id", *names]))
     lines = [f"{'id':<{width}}  {'measured':>10}  {'predicted':>10}  {'unit':<7}  {'error':>7}"]
     for name, row in zip(names, rows, strict=True):
-        error = "" if row["error"] is None else f"{row['error']:+.1%}"
+        error = "" if row["error"] is None else f"{row['error']:+z.1%}"
         lines.append(
             f"{name:<{width}}  {row['measured']:>10.5g}  {row['predicted']:>10.5g}  {row['unit']:<7}  {error:>7}"
         )

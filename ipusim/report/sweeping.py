@@ -51,10 +51,10 @@ class _Shared:
 def sweep(
     A: Any,
     b: Any = None,
-    configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] = (None,),
+    configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None = None,
     *,
-    tiles: Sequence[int | None] = (None,),
-    machines: Sequence[Machine | str | Path] = ("gc200",),
+    tiles: Sequence[int | None] | int | None = None,
+    machines: Sequence[Machine | str | Path] | Machine | str | Path = "gc200",
     runtime: str = "auto",
     address: str | None = None,
     jobs: int | None = None,
@@ -69,10 +69,12 @@ def sweep(
     """
     if runtime not in ("auto", "inline", "ray") or (runtime == "inline" and address):
         raise InputError("The runtime is auto, inline or ray, and only the ray runtime has an address.")
-    if isinstance(configs, str | Path) or (isinstance(configs, Mapping) and {"type", "solver"} & configs.keys()):
+    if isinstance(configs, str | Path | None) or (isinstance(configs, Mapping) and {"type", "solver"} & configs.keys()):
         configs = [configs]
     if not isinstance(configs, Mapping):
         configs = dict(zip(config_names(configs), configs, strict=True))
+    tiles = [tiles] if tiles is None or isinstance(tiles, int) else tiles
+    machines = [machines] if isinstance(machines, Machine | str | Path) else machines
     if not 1 <= len(configs) * len(machines) * len(tiles) <= MAX_CASES:
         raise InputError(f"A sweep has 1 to {MAX_CASES:,} solves, not {len(configs) * len(machines) * len(tiles):,}.")
     if jobs is not None and jobs < 1:

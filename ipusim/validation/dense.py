@@ -7,6 +7,7 @@ from ipusim.dsl import DType, In, Out, Program, codelet, matrix_multiply, worker
 from ipusim.errors import InputError
 from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
+from ipusim.ops import matmul
 
 AMP_SIDE = 16
 
@@ -26,8 +27,6 @@ def amp_program(machine: Machine, tiles: int, rows: int, dtype: DType, partials:
 
 
 def matmul_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType) -> Program:
-    from ipusim.ops import matmul
-
     with Program(ipus * machine.tiles_per_ipu, machine) as program:
         dsl.output("c", matmul(dsl.input("a", (m, k), dtype), dsl.input("b", (k, n), dtype)))
     return program

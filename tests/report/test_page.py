@@ -130,4 +130,5 @@ def test_the_command(solved, tmp_path, command):
     ratios = {line.split("  ")[0]: line.split()[-1] for line in lines if line}
     assert ratios["Compute time"] == "1.000" and float(ratios["Sync time"]) > 2
     assert "part of a run record" in command("report", "a", "--perfetto", "a/summary.json", status=2).stderr
+    assert "where the page goes" in command("report", "a", "--perfetto", "a/report.html", status=2).stderr
     assert "not a run record" in command("report", ".", status=2).stderr

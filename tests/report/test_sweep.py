@@ -15,6 +15,11 @@ CONFIGS = {
 }
 
 
+def test_one_value_needs_no_list():
+    (row,) = sweep(Poisson(8, 8, 8), None, CONFIGS["cg"], tiles=4, machines="bow").to_pylist()
+    assert (row["tiles"], row["machine"], row["converged"]) == (4, "bow", True)
+
+
 def test_each_row_is_a_solve_of_its_own(tmp_path):
     A, machines = Poisson(8, 8, 8), ["bow", ipu.Machine.load(name="tiny", tile_bytes=9000)]
     table = sweep(A, None, CONFIGS, tiles=[1, 4], machines=machines, runtime="inline")
