@@ -7,6 +7,7 @@ import numpy as np
 
 from ipusim.machine import Machine
 
+from .outcome import HARMFUL_GUESS, SOLUTION_OUT_OF_RANGE
 from .poisson import Poisson
 from .result import Attempt, SolveResult
 from .scaling import equilibration
@@ -78,11 +79,12 @@ def inspect(A: UserMatrix) -> Traits:
     )
 
 
-def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine) -> list[Rung]:
+def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine, users_scaling: str | None) -> list[Rung]:
     """The method changes first, then the working type.
 
     Scaled rows suit float32 and BiCGStab. The last rungs leave the rows as they are, since GMRES then minimises the
     very residual that is asked for; some also do without ILU, which an indefinite matrix can make unstable.
+    A scaling that the user has chosen holds for every rung.
     """
     scaling = "match" if traits.weak_diagonal and not traits.symmetric else "equilibrate"
     definite = traits.symmetric and traits.definite_diagonal
@@ -99,8 +101,12 @@ def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine) -> list[
         ("CG", None, "float64", "equilibrate") if traits.symmetric else None,
         None if definite else ("PBiCGStab", _STABLE_ILU, "float64", "equilibrate" if scaling == "match" else "match"),
     ]
-    room = machine.tile_bytes // 8, A.shape[0] / tiles
-    return [_rung(A, _restarts(A.shape[0], *room), *step) for step in steps if step]
+    restarts = _restarts(A.shape[0], machine.tile_bytes // 8, A.shape[0] / tiles)
+    rungs = [
+        _rung(A, restarts, method, preconditioner, real, users_scaling or own_scaling)
+        for method, preconditioner, real, own_scaling in filter(None, steps)
+    ]
+    return list({rung.method: rung for rung in rungs}.values())
 
 
 def _restarts(rows: int, words: int, rows_per_tile: float) -> list[int]:
@@ -137,6 +143,8 @@ def _with_limits(A: UserMatrix, solver: dict[str, Any], refined: bool) -> dict[s
 
 
 def failure_message(best: SolveResult, attempts: list[Attempt]) -> str:
+    if best.message.endswith((SOLUTION_OUT_OF_RANGE, HARMFUL_GUESS)):
+        return best.message
     cramped = any(attempt.reason == "does not fit" for attempt in attempts)
     return (
         f"Not converged: the best of {len(attempts)} methods ended with '{best.reason}' at a true residual of "

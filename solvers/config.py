@@ -1,11 +1,13 @@
 """Solver configurations: the base models, the registry of solver types, and strict parsing with helpful errors."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 
 from ipusim.documents import is_ignored_key, locate, nearest, read_document
 from ipusim.errors import InputError
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_NESTING = 8
 MAX_COUNT = 2**31 - 1
+_MATRIX_SUFFIXES = (".mtx", ".npz", ".parquet", ".rb", ".rsa", ".rua", ".tar")
 
 FloatType = Literal["float32", "twofloat32", "float64"]
 Multicolor = bool | Literal["on", "off", "auto"]
@@ -31,7 +34,7 @@ _SolverClass = TypeVar("_SolverClass", bound=type["Solver"])
 
 
 class Options(BaseModel):
-    """Fields are written in camelCase in JSON, and their docstrings appear in the schema."""
+    """Fields are written in camelCase in JSON, and their descriptions appear in the schema."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", alias_generator=to_camel, allow_inf_nan=False, defer_build=True
@@ -39,10 +42,9 @@ class Options(BaseModel):
 
     def document(self) -> dict[str, Any]:
         """The keys that were given, as JSON would hold them."""
-        given = {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
-        keys = {name: field.alias or name for name, field in type(self).model_fields.items()}
-        plain = {name: value.document() if isinstance(value, Options) else value for name, value in given.items()}
-        return {keys[name]: value for name, value in plain.items() if value is not None}
+        fields = type(self).model_fields
+        given = {fields[name].alias or name: getattr(self, name) for name in fields if name in self.model_fields_set}
+        return {key: v.document() if isinstance(v, Options) else v for key, v in given.items() if v is not None}
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -125,13 +127,17 @@ def load_config(source: ConfigLike) -> RunConfig:
         return _parse_run(source, "config")
     if not isinstance(source, str | Path):
         raise InputError(f"config: expected a preset's name, a path or a dictionary, not a {type(source).__name__}.")
+    if str(source).lstrip().startswith("{") and not os.path.exists(source):
+        raise InputError("config: this is JSON text. Save it in a file and give its name, or pass a dictionary.")
+    if Path(str(source).lower().removesuffix(".gz")).suffix in _MATRIX_SUFFIXES:
+        raise InputError(f"{source}: this looks like a matrix, but stands where a config does. Put -m before it.")
     path = locate(source, "solvers")
     config = _parse_run(read_document(path), str(source))
     given = {key: getattr(config, key) for key in ("matrix", "partition", "b", "x", "x0")}
     beside = {
-        key: path.parent / name for key, name in given.items() if isinstance(name, str) and not Path(name).exists()
+        key: path.parent / name for key, name in given.items() if isinstance(name, str) and not os.path.exists(name)
     }
-    return config.model_copy(update={key: str(file) for key, file in beside.items() if file.is_file()})
+    return config.model_copy(update={key: str(file) for key, file in beside.items() if os.path.isfile(file)})
 
 
 def parse_solver(document: Any, where: str = "config", path: tuple[str, ...] = (), depth: int = 1) -> SolverConfig:
@@ -158,9 +164,7 @@ def holds_solver(annotation: Any) -> bool:
 
 def _parse_run(document: Mapping[str, Any], where: str) -> RunConfig:
     keys = {key for key in document if not is_ignored_key(str(key))}
-    wrapper_keys = {field.alias for field in RunConfig.model_fields.values()}
-    solver_keys = {field.alias for solver in SOLVER_TYPES.values() for field in solver.Config.model_fields.values()}
-    if "type" in keys or (keys & solver_keys and not keys & wrapper_keys):
+    if "type" in keys or (keys & _solver_keys() and not keys & _keys(RunConfig).keys()):
         return RunConfig.model_validate({"solver": parse_solver(document, where)})
     config = _parse(RunConfig, document, where, (), 0)
     for first, second in (("b", "x"), ("matrix", "poisson")):
@@ -170,22 +174,19 @@ def _parse_run(document: Mapping[str, Any], where: str) -> RunConfig:
 
 
 def _parse(model: type[_Model], document: Mapping[str, Any], where: str, path: tuple[str, ...], depth: int) -> _Model:
-    fields = {field.alias or name: field for name, field in model.model_fields.items()}
-    values = {}
+    fields, values = _keys(model), {}
     for key, value in document.items():
         if is_ignored_key(str(key)):
             continue
         if key not in fields:
-            owner = f" for {document['type']}" if "type" in document else ""
-            raise InputError(
-                f"{where}: unknown key '{_key_path(path, key)}'{owner}. Did you mean '{nearest(str(key), fields)}'?"
-            )
+            owner = "" if model is RunConfig else f" for {document['type']}"
+            raise InputError(f"{where}: unknown key '{_key_path(path, key)}'{owner}. {_key_advice(str(key), model)}")
         annotation = fields[key].annotation
         if holds_solver(annotation) and value is not None:
             value = parse_solver(value, where, (*path, key), depth + 1)
         elif isinstance(value, bool) and bool not in (annotation, *get_args(annotation)):
             raise InputError(f"{where}: '{_key_path(path, key)}' cannot be true or false.")
-        values[key] = value
+        values[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -196,6 +197,23 @@ def _parse(model: type[_Model], document: Mapping[str, Any], where: str, path: t
         found = f", not {problem['input']!r:.60}" if problem["loc"] else ""
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         raise InputError(f"{where}: '{key}' {message}{found}.") from None
+
+
+def _keys(model: type[Options]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _solver_keys() -> set[str]:
+    return {key for solver in SOLVER_TYPES.values() for key in _keys(solver.Config)}
+
+
+def _key_advice(key: str, model: type[Options]) -> str:
+    """A key of the wrapper in a solver, or the reverse, is misplaced rather than misspelt."""
+    if model is not RunConfig and key in _keys(RunConfig).keys() - {"solver"}:
+        return f'It belongs in a wrapper around the solver: {{"{key}": ..., "solver": {{"type": ...}}}}.'
+    if model is RunConfig and nearest(key, _solver_keys()).lower() == key.lower():
+        return f"Did you mean '{nearest(key, _solver_keys())}', inside the object 'solver'?"
+    return f"Did you mean '{nearest(key, _keys(model))}'?"
 
 
 def _key_path(path: tuple[str, ...], *keys: Any) -> str:

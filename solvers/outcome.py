@@ -12,6 +12,9 @@ from .config import IterativeConfig, SolverConfig
 
 NORM_ORDERS = {"L1": 1, "L2": 2, "LINF": math.inf}
 
+Observer = Callable[[str, int, float], None]
+"""Called with a solver's path, its iteration and its relative residual."""
+
 
 class Status(enum.IntEnum):
     """A solver's state on the device. Those from CONVERGED on are the reasons for which a solve ends."""
@@ -43,6 +46,13 @@ ADVICE = {
     '"scaling": "match", or use GMRES with no preconditioner. '
     'If the row is merely tiny, use "scaling": "equilibrate".',
 }
+# No choice of method cures these.
+SOLUTION_OUT_OF_RANGE = "The solution lies outside the range of float64. Scale A or b."
+HARMFUL_GUESS = "x0 is a worse guess than 0. Leave it out."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -81,8 +91,9 @@ class LevelLog:
     path: str
     config: SolverConfig
     krylov: bool
-    observer: Callable[[str, int, float], None] | None = None
+    observer: Observer | None = None
     end_channel: str = field(init=False)
+    _last_iteration: int = field(init=False, default=0)
 
     def __post_init__(self) -> None:
         self.end_channel = f"{self.path}:end"
@@ -93,12 +104,16 @@ class LevelLog:
         if isinstance(self.config, IterativeConfig):
             if self.config.verbose or self.config.print_performance_each_iteration:
                 restart = ", restarting" if status in (Status.RESTART, Status.BREAKDOWN) else ""
-                self._print(f"iteration {iteration}, relative residual {residual:.3e}{restart}")
+                # An iteration comes twice when its residual is checked against b - A x.
+                kind = "recomputed relative" if 0 < iteration == self._last_iteration else "relative"
+                self._print(f"iteration {iteration}, {kind} residual {residual:.3e}{restart}")
+        self._last_iteration = iteration
 
     def on_end(self, iteration: int, residual: float, status: int) -> None:
         if isinstance(self.config, IterativeConfig):
             if self.config.verbose or self.config.print_performance_after_solve:
-                self._print(f"{Status(status).reason} after {iteration} iterations, relative residual {residual:.3e}")
+                count = counted(iteration, "iteration")
+                self._print(f"{Status(status).reason} after {count}, relative residual {residual:.3e}")
 
     def level(self, records: Mapping[str, Sequence[tuple[Any, ...]]]) -> Level:
         histories: list[list[float]] = []

@@ -3,13 +3,14 @@
 import dataclasses
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from ipusim.documents import preset_names
 from ipusim.dsl import Program
 from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 from ipusim.machine import Machine
@@ -18,6 +19,7 @@ from . import automatic
 from .config import ConfigLike, RunConfig, load_config
 from .files import as_matrix, as_vector, read_matrix, read_vector
 from .matching import SingularPatternError
+from .outcome import Observer, counted
 from .poisson import Poisson
 from .profile import SolveRecorder
 from .result import Attempt, SolveResult
@@ -50,7 +52,7 @@ class PreparedSolver:
         fetch: bool | None = None,
         record: str | Path | None = None,
         on_note: Callable[[str], None] | None = None,
-        on_iteration: Callable[[str, int, float], None] | None = None,
+        on_iteration: Observer | None = None,
         **options: Any,
     ) -> None:
         start = time.perf_counter()
@@ -119,8 +121,8 @@ class PreparedSolver:
         if self._config.solver or self._config.benchmark == "spmv":
             return []
         traits = automatic.inspect(self._A)
-        self._on_note(f"The matrix is {traits}. Using {self.tiles:,} tile{'s' * (self.tiles > 1)}.")
-        return automatic.ladder(self._A, traits, self.tiles, self._machine)
+        self._on_note(f"The matrix is {traits}. Using {counted(self.tiles, 'tile')}.")
+        return automatic.ladder(self._A, traits, self.tiles, self._machine, self._config.document().get("scaling"))
 
     def _escalate(self, b: Vector, x0: Vector) -> SolveResult:
         """Each rung starts from x0, so that the config of the last one reproduces the result on its own."""
@@ -210,7 +212,7 @@ class PreparedSolver:
     def _checked_partition(self, given: Any) -> str | np.ndarray | None:
         if given is None or (isinstance(given, str) and given in METHODS):
             return given
-        if isinstance(given, str) and not Path(given).exists():
+        if isinstance(given, str) and not os.path.exists(os.path.expanduser(given)):
             raise InputError(f"The partition '{given}' is neither a file nor one of: {', '.join(METHODS)}.")
         return np.broadcast_to(self._vector(given, "partition"), self.shape[0])
 
@@ -245,6 +247,8 @@ def solve(
         runtime, groups, address, backend, window, checks, checkpoint, checkpoint_every, resume, step, dashboard,
         progress: as for `Session`.
     """
+    if isinstance(b, Mapping) or (isinstance(b, str) and b in preset_names("solvers") and not os.path.exists(b)):
+        raise InputError("The second argument is b, but this is a config. Use solve(A, config=...).")
     with PreparedSolver(A, config, reusable=False, **options) as prepared:
         return prepared.solve(b, x0, check=check)
 

@@ -1,6 +1,5 @@
 """The device program for one configuration: tracing it, and giving it new data."""
 
-from collections.abc import Callable
 from typing import Any
 
 from ipusim.dsl import DType, Program, Tensor, float32, float64, if_, output, replicated, scalar, tensor
@@ -9,10 +8,9 @@ from .config import RunConfig
 from .matrix import Matrix, Updates
 from .methods.base import Solver
 from .methods.context import Context
+from .outcome import Observer
 from .system import DeviceVectors, System
 from .tiling.patterns import Ragged
-
-Observer = Callable[[str, int, float], None]
 
 
 class SolveProgram:

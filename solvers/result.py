@@ -58,7 +58,7 @@ class SolveResult:
     host_seconds: dict[str, float]
     partition: PartitionScore
     config: dict[str, Any] = field(repr=False)
-    """Passing this as the config repeats the run."""
+    """Passing this as the config, with the same matrix, vectors, machine and partition array, repeats the run."""
     levels: list[Level] = field(repr=False)
     """The solvers that watch a residual, outermost first."""
     history: list[float] = field(repr=False)

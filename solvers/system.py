@@ -13,6 +13,7 @@ from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
 
 from .matching import diagonal_matching
+from .outcome import counted
 from .poisson import Poisson
 from .scaling import equilibration, uniform_scaling
 from .tiling.distribution import Distribution, SplitMatrix
@@ -246,7 +247,7 @@ def _refuse_if_hopeless(rows: int, tiles: int, machine: Machine) -> None:
     needed = rows * _LEAST_BYTES_PER_ROW
     if needed > 4 * machine.tile_bytes:
         raise DoesNotFitError(
-            f"The problem does not fit on {tiles:,} tile{'s' * (tiles > 1)}: tile 0 would hold {rows:,} rows, and its "
+            f"The problem does not fit on {counted(tiles, 'tile')}: tile 0 would hold {rows:,} rows, and its "
             f"tensors for the diagonal, x and b alone need {needed:,} bytes, which is {needed - machine.tile_bytes:,} "
             f"more than its {machine.tile_bytes:,}. Use more tiles: a solver takes about 200 bytes for a short row."
         )

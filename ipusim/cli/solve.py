@@ -1,6 +1,7 @@
 """`ipusim solve`. It imports the solvers only when it runs, so that `--help` is quick."""
 
 import enum
+import os
 import re
 import signal
 import sys
@@ -81,6 +82,8 @@ def solve(
         check_vector_path(solution)
     load_plugins(plugins)
     settings = problem_config(config, matrix, poisson, rhs, x0)
+    if solution is not None:
+        _refuse_to_overwrite(solution, {"matrix": settings.matrix, "right-hand side": settings.b})
     options: dict[str, Any] = {
         "tiles": tiles,
         "machine": machine,
@@ -113,6 +116,13 @@ def solve(
         if dashboard:
             _wait_for_interrupt()
     result.raise_if_failed()
+
+
+def _refuse_to_overwrite(solution: str, inputs: dict[str, Any]) -> None:
+    for role, file in inputs.items():
+        paths = [os.path.expanduser(path) for path in (solution, file) if isinstance(path, str)]
+        if sum(map(os.path.exists, paths)) == 2 and os.path.samefile(*paths):
+            raise InputError(f"{solution}: the solution would overwrite the {role}. Choose another name.")
 
 
 def _wait_for_interrupt() -> None:

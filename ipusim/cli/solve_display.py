@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ipusim.solvers import SolveResult
+from ipusim.solvers.outcome import counted
 
 
 @contextmanager
@@ -41,17 +42,17 @@ def live_progress() -> Iterator[dict[str, Any]]:
 def print_summary(result: SolveResult) -> None:
     failed = result.has_tolerance and not result.converged
     seconds, partition = result.host_seconds, result.partition
-    where = "in this process" if result.runtime == "inline" else f"on Ray in {_count(result.groups, 'group')}"
+    where = "in this process" if result.runtime == "inline" else f"on Ray in {counted(result.groups, 'group')}"
     busy = f", {partition.tiles_used:,} of them busy" if partition.tiles_used < result.tiles else ""
-    work = f"{result.cycles:,} cycles, {result.supersteps:,} supersteps"
+    work = f"{result.cycles:,} cycles, {counted(result.supersteps, 'superstep')}"
     fill = result.peak_tile_bytes / result.tile_bytes
     rows = [
         ("Outcome", f"not converged: {result.reason}" if failed else result.reason),
         ("True residual", "not computed" if result.residual is None else f"{result.residual:.2e}"),
-        ("Iterations", f"{result.iterations:,} ({result.krylov_iterations:,} Krylov iterations in all)"),
+        ("Iterations", f"{result.iterations:,} ({counted(result.krylov_iterations, 'Krylov iteration')} in all)"),
         (
             "Problem",
-            f"{_count(result.rows, 'row')} on {_count(result.tiles, 'tile')} of {_count(result.ipus, 'IPU')}{busy}",
+            f"{counted(result.rows, 'row')} on {counted(result.tiles, 'tile')} of {counted(result.ipus, 'IPU')}{busy}",
         ),
         (
             "Partition",
@@ -69,7 +70,3 @@ def print_summary(result: SolveResult) -> None:
         rows.append(("Note", result.message))
     for label, text in rows:
         print(f"{label:<14} {text}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

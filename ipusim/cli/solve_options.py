@@ -1,8 +1,11 @@
 """The options that describe a problem, shared by `solve`, `fit` and `sweep`."""
 
 import enum
+import os
 import runpy
+import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -62,10 +65,11 @@ def problem_config(
 
 def load_plugins(paths: list[Path] | None) -> None:
     for path in paths or ():
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise InputError(f"{path}: no such plugin file.")
         try:
-            runpy.run_path(str(path), run_name=path.stem)
+            with redirect_stdout(sys.stderr):
+                runpy.run_path(str(path), run_name=path.stem)
         except Exception as error:
             lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             raise InputError(f"{path}{f':{lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from None

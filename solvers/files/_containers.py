@@ -35,8 +35,9 @@ def open_contents(path: str | os.PathLike[str], member_ending: str) -> Iterator[
     with ExitStack() as stack:
         try:
             stream: IO[bytes] = stack.enter_context(open(os.path.expanduser(name), "rb"))
-        except OSError as error:
-            raise InputError(f"{name}: cannot be opened: {error.strerror}. Check the path.") from error
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"{name or repr(name)}: cannot be opened: {cause}. Check the path.") from error
         try:
             if not stream.seekable():
                 stream = io.BytesIO(stream.read())

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,8 +26,14 @@ def check_vector_path(path: str | os.PathLike[str]) -> None:
         raise InputError(f"{path}: the directory {target.parent} does not exist. Create it first.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise InputError(f"{path}: this is a directory or a device. Name a file.")
-    if not os.access(target.parent, os.W_OK | os.X_OK) or (os.path.exists(target) and not os.access(target, os.W_OK)):
+    if os.path.exists(target) and not os.access(target, os.W_OK):
         raise InputError(f"{path}: no permission to write there. Choose another place.")
+    try:
+        with suppress(FileNotFoundError):
+            target.stat()  # fails if the name is too long
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from error
 
 
 def write_vector(path: str | os.PathLike[str], x: Any) -> None:
@@ -47,9 +55,13 @@ def write_vector(path: str | os.PathLike[str], x: Any) -> None:
             shutil.copymode(target, draft)
         os.replace(draft, target)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}. Choose another place.") from error
+        raise _unwritable(path, error) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be written: {error.strerror or error}. Choose another place.")
 
 
 def _target(path: str | os.PathLike[str]) -> Path:

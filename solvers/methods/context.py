@@ -1,13 +1,12 @@
 """What the solvers of one program share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ipusim.dsl import Tensor
 
 from ..config import SolverConfig
 from ..matrix import Matrix
-from ..outcome import LevelLog
+from ..outcome import LevelLog, Observer
 from ..system import System
 
 
@@ -21,7 +20,7 @@ class Context:
     """Undoes the row scaling, so that the outermost solver measures the user's residual."""
     halted: Tensor
     """Set during set-up if the solve cannot start."""
-    observer: Callable[[str, int, float], None] | None = None
+    observer: Observer | None = None
     logs: dict[str, LevelLog] = field(default_factory=dict)
     pivot_channels: dict[str, bool] = field(default_factory=dict)
     """The records of bad pivots, each with whether its rows are the user's own."""

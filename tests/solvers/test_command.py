@@ -123,3 +123,29 @@ def test_mpir_on_public_matrices(ipusim, shared, name, true_residual):
     assert ipusim("solve", "mpir", "-m", path, "-t", 16, "--solution", "x.npy")[0] == 0
     A = read_matrix(path)
     assert true_residual(A, np.load("x.npy"), A @ np.ones(A.shape[0])) <= 1e-9
+
+
+@pytest.mark.parametrize("name", ["a" * 300, "a\0b", ""])
+def test_an_impossible_file_name_is_status_2(ipusim, name):
+    status, _, err = ipusim("solve", config({"matrix": name}))
+    assert status == 2 and "cannot be opened" in err
+
+
+def test_an_impossible_solution_name_is_refused_before_the_solve(ipusim):
+    status, _, err = ipusim("solve", "-p", "4,4,4", "--solution", "x" * 300 + ".npy")
+    assert status == 2 and "cannot be written" in err and "Trying" not in err
+
+
+@pytest.mark.parametrize("name", ["./a.mtx", "b.npy"])
+def test_the_solution_never_replaces_the_problem(ipusim, convection, name):
+    scipy.io.mmwrite("a.mtx", convection)
+    np.save("b.npy", np.ones(210))
+    before = Path(name).read_bytes()
+    status, _, err = ipusim("solve", "mpir", "-m", "a.mtx", "--rhs", "b.npy", "--solution", name)
+    assert status == 2 and "would overwrite" in err and Path(name).read_bytes() == before
+
+
+def test_what_a_plugin_prints_stays_out_of_the_json(ipusim):
+    Path("plugin.py").write_text("print('loaded')")
+    _, out, err = ipusim("schema", "--plugin", "plugin.py")
+    assert "$defs" in json.loads(out) and "loaded" in err

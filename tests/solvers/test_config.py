@@ -21,6 +21,11 @@ def nested(depth):
             "unknown key 'solver.preconditioner.diagonalbased' for ILU. Did you mean 'diagonalBased'?",
         ),
         ({"type": "CG", "max_iterations": 3}, "Did you mean 'maxIterations'?"),
+        ({"type": "CG", "scaling": "match"}, 'a wrapper around the solver: {"scaling": ..., "solver"'),
+        ({"solver": {"type": "CG"}, "relTolerance": 1e-3}, "'relTolerance', inside the object 'solver'?"),
+        ({"Type": "CG"}, "Did you mean 'type'"),
+        ('{"type": "CG"' + " " * 300 + "}", "this is JSON text"),
+        ("A.mtx.gz", "Put -m before it"),
         ({"solvr": {"type": "CG"}}, "Did you mean 'solver'?"),
         ({"type": "BiCGStab"}, "Did you mean 'PBiCGStab'?"),
         ({"maxIterations": 3}, "'type' must name a solver"),
@@ -82,3 +87,7 @@ def test_the_schema_accepts_what_the_parser_accepts():
     validator.validate(nested(3) | {"_note": 1})
     assert not validator.is_valid({"type": "CG", "preconditioner": {"type": "ILU", "omega": 1}})
     assert not validator.is_valid({"solver": {"type": "IterativeRefinement"}})
+
+
+def test_a_dictionary_may_hold_paths(tmp_path):
+    assert load_config({"matrix": tmp_path / "a.mtx"}).matrix == str(tmp_path / "a.mtx")
