@@ -1,6 +1,7 @@
 """Reading the JSON documents that users write: solver configs and machine files."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
@@ -17,7 +18,7 @@ def preset_names(kind: str) -> list[str]:
 
 def locate(name_or_path: str | Path, kind: str) -> Path:
     """An existing file, or else the preset of that name among the shipped `kind` ("solvers" or "machines")."""
-    if Path(name_or_path).is_file():
+    if os.path.exists(name_or_path) and not os.path.isdir(name_or_path):
         return Path(name_or_path)
     for path in _preset_folder(kind).glob("*.json*"):
         if path.stem == str(name_or_path).lower():
@@ -32,9 +33,11 @@ def read_document(path: Path) -> dict[str, Any]:
     import json5
 
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_DOCUMENT_BYTES + 1)
+        if len(content) > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES:,} bytes, so hardly a configuration file.")
-        document = json5.loads(path.read_text(encoding="utf-8-sig"), allow_duplicate_keys=False)
+        document = json5.loads(content.decode("utf-8-sig"), allow_duplicate_keys=False)
     except InputError:
         raise
     except UnicodeDecodeError as error:

@@ -22,6 +22,8 @@ def main() -> None:
     except IpusimError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    except OSError as error:
+        sys.exit(f"Error: {error}")
     except MemoryError:
         sys.exit("Error: this host ran out of memory. Use a smaller problem, or a cluster (--address).")
 

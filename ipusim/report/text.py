@@ -6,6 +6,7 @@ from typing import Any
 from ipusim.report import views
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
+from ipusim.solvers.outcome import counted
 
 _TOP = 8
 
@@ -24,7 +25,7 @@ def summarise(record: Record) -> str:
     if summary.get("iterations"):
         facts.append(("Iterations", f"{summary['iterations']:,} ({summary['krylov_iterations']:,} Krylov in all)"))
     if ran:
-        work = f"{summary['cycles']:,} cycles, {views.count(summary['supersteps'], 'superstep')}"
+        work = f"{summary['cycles']:,} cycles, {counted(summary['supersteps'], 'superstep')}"
         facts.append(("Device time", f"{views.duration(summary['device_seconds'])} modelled: {work}"))
     if summary["cycles"]:
         shares = (f"{name} {c / summary['cycles']:.1%}" for name, c in views.phase_cycles(record).items() if c)
@@ -71,7 +72,7 @@ def memory(record: Record, limit: int) -> str:
         for row in live[:limit]
     ]
     if rest := live[limit:]:
-        others = views.count(sum(row["members"] for row in rest), "other tensor")
+        others = counted(sum(row["members"] for row in rest), "other tensor")
         rows.append((sum(row["fullest_tile_bytes"] for row in rest), others, "", ""))
     rows.append((views.overhead_bytes(record), "code and stack", "", ""))
     peak = record.summary["peak_tile_bytes"]

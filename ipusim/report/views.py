@@ -5,13 +5,10 @@ from typing import Any
 
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
+from ipusim.solvers.outcome import counted
 
 NO_STAGE = "(no stage)"
 Row = dict[str, Any]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -34,7 +31,7 @@ def method(config: dict[str, Any]) -> str:
 
 def device(record: Record) -> str:
     summary = record.summary
-    return f"{count(summary['tiles'], 'tile')} of {count(summary['ipus'], 'IPU')} ({summary['machine']['name']})"
+    return f"{counted(summary['tiles'], 'tile')} of {counted(summary['ipus'], 'IPU')} ({summary['machine']['name']})"
 
 
 def outcome(record: Record) -> str:
