@@ -22,7 +22,7 @@ class RayEngine:
         self._actors: list[Any] = []
         self._run = uuid.uuid4().hex[:6]
         try:
-            topology, labels = Topology.even(executable.tiles, placement.nodes), []
+            topology, labels = _topology(executable, placement.nodes), []
             for group, node in enumerate(placement.nodes):
                 label = _label(topology.tiles(group), executable.machine.tiles_per_ipu)
                 labels.append(f"The tile group for {label} on node {placement.node_names[node]}")
@@ -50,6 +50,13 @@ class RayEngine:
     def _start(self, kind: Any, label: str, options: dict[str, Any], *args: Any) -> None:
         # Names must be unique, and a process may have several sessions.
         self._actors.append(kind.options(name=f"{label} [{self._run}]", **options).remote(*args))
+
+
+def _topology(executable: Executable, nodes: tuple[int, ...]) -> Topology:
+    """Equal ranges keep IPUs whole. Within one IPU on one node, the groups share out the data instead."""
+    if len(set(nodes)) > 1 or executable.tiles > executable.machine.tiles_per_ipu:
+        return Topology.even(executable.tiles, nodes)
+    return Topology.balanced(executable.memory.peak - executable.memory.overhead + 1, len(nodes))
 
 
 def _label(tiles: range, tiles_per_ipu: int) -> str:

@@ -57,7 +57,7 @@ class TileGroup:
                     self.capacities[pair] = max(size, self.capacities.get(pair, 0))
         self._shared: SharedMemory | None = None
         self._ready: list[Any] = []
-        self._stepped = 0
+        self._stepped, self._started = 0, False
 
     def share(self) -> str:
         """As a node's leader, make its mailboxes."""
@@ -86,6 +86,9 @@ class TileGroup:
 
     def restart(self) -> None:
         """Forget which tables the controller has seen."""
+        if not self._started:
+            self.sram.claim()
+            self._started = True
         if self._shared:
             self._shared.forget_path()
             self._shared = None

@@ -21,6 +21,14 @@ class Topology:
     def even(tiles: int, nodes: tuple[int, ...]) -> "Topology":
         return Topology(tuple(tiles * group // len(nodes) for group in range(len(nodes) + 1)), nodes)
 
+    @staticmethod
+    def balanced(loads: np.ndarray, groups: int) -> "Topology":
+        """Groups on one node, with about equal sums of their tiles' `loads`, and at least one tile each."""
+        totals, numbers = offsets_of(loads), np.arange(groups + 1)
+        edges = np.searchsorted(totals, totals[-1] * numbers / groups)
+        edges = np.maximum.accumulate(np.clip(edges - numbers, 0, len(loads) - groups)) + numbers
+        return Topology((*edges[:-1].tolist(), len(loads)), (0,) * groups)
+
     def tiles(self, group: int) -> range:
         return range(self.edges[group], self.edges[group + 1])
 

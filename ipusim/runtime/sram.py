@@ -1,5 +1,7 @@
 """The memory of a range of tiles."""
 
+import mmap
+
 import numpy as np
 
 from ipusim.backends.interface import Launch, Operand
@@ -13,7 +15,7 @@ _LINE = 64
 class Sram:
     """One arena, ordered by slot and then by tile, so that a kernel streams through each tensor from tile to tile.
 
-    A replicated variable is stored once for the whole group. Pages that are never touched take no memory.
+    A replicated variable is stored once for the whole group. Until `claim`, untouched pages take no memory.
     """
 
     def __init__(self, executable: Executable, tiles: range) -> None:
@@ -23,6 +25,10 @@ class Sram:
         arena = np.zeros(self._starts[-1] + _LINE, np.uint8)
         self._arena = arena[-arena.ctypes.data % _LINE :]
         self._parts: dict[tuple[str, bytes], np.ndarray] = {}
+
+    def claim(self) -> None:
+        """Have the host map every page now, so that a lack of memory shows before the run and not in it."""
+        self._arena[:: mmap.PAGESIZE] = 0
 
     def data(self, variable: Variable) -> np.ndarray:
         start = self._starts[self.executable.slots[variable]]

@@ -8,13 +8,18 @@ from ipusim.backends.fused import fused_work
 from ipusim.backends.interface import Backend, Launch, Prepared
 from ipusim.backends.llvm.binding import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet
+from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
+
+# Blocks that are this short on average cost more in mispredicted branches than their elements do one by one.
+_SHORT_BLOCK = 6
 
 
 class LlvmBackend(Backend):
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
         self._codelets: dict[tuple[int, ...], NativeCodelet] = {}
+        self._elements: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def launch(self, launch: Launch) -> Prepared:
         if work := fused_work(launch, self.workers):
@@ -25,7 +30,13 @@ class LlvmBackend(Backend):
         return self._codelets[key].prepare(launch)
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> NativeCall:
-        return call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
+        if blocks[:, 2].sum() >= _SHORT_BLOCK * len(blocks) or max(len(source), len(target)) >> 32:
+            return call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
+        if id(blocks) not in self._elements:
+            ends = [expand_ranges(blocks[:, end], blocks[:, 2]).astype(np.uint32) for end in range(2)]
+            self._elements[id(blocks)] = blocks, np.column_stack(ends)
+        pairs = self._elements[id(blocks)][1]
+        return call_action(f"move{source.itemsize}", (source, target, pairs), 0, len(pairs))
 
     def wait(self, leader: np.ndarray, follower: np.ndarray, lead: int) -> NativeCall:
         return call_action("wait", (leader, follower, self.cancelled), lead, 0)

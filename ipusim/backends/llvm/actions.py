@@ -5,7 +5,7 @@ from ipusim.backends.llvm.operations import LIBRARY_PREFIX
 from ipusim.backends.llvm.text import Function
 
 ITEM_SIZES = (1, 2, 4, 8)
-ACTIONS = ("chain", "wait", "post", "differ", *(f"copy{size}" for size in ITEM_SIZES))
+ACTIONS = ("chain", "wait", "post", "differ", *(f"{kind}{size}" for kind in ("copy", "move") for size in ITEM_SIZES))
 
 _SPINS = 1 << 9
 _YIELDS = 1 << 13
@@ -13,9 +13,9 @@ _NAP_MICROSECONDS = 50
 
 
 def write_actions() -> str:
-    functions = zip(ACTIONS, (_chain(), _wait(), _post(), _differ(), *map(_copy, ITEM_SIZES)), strict=True)
+    functions = (_chain(), _wait(), _post(), _differ(), *map(_copy, ITEM_SIZES), *map(_move, ITEM_SIZES))
     parts: dict[str, None] = {}
-    for name, function in functions:
+    for name, function in zip(ACTIONS, functions, strict=True):
         function.do("ret i32 0")
         parts |= {
             function.text(f"i32 @{name}(ptr %frame, i64 %first, i64 %last) nounwind"): None
@@ -102,4 +102,16 @@ def _copy(size: int) -> Function:
         total = out.let(f"mul i64 {length}, {size}")
         out.call("void", "llvm.memcpy.p0.p0.i64", f"ptr {written}", f"ptr {read}", f"i64 {total}", "i1 false")
         out.go_on_at("next")
+    return out
+
+
+def _move(size: int) -> Function:
+    """The frame is (source, target, pairs), with 32-bit source and target positions for each element."""
+    out, item = Function(), f"i{8 * size}"
+    source, target, pairs = (out.word("%frame", word, "ptr") for word in range(3))
+    with out.loop("%first", "%last") as number:
+        ends = (out.let(f"load i32, ptr {out.at(out.at(pairs, '[2 x i32]', number), 'i32', end)}") for end in range(2))
+        read, written = (out.let(f"zext i32 {end} to i64") for end in ends)
+        value = out.let(f"load {item}, ptr {out.at(source, item, read)}, align 1")
+        out.do(f"store {item} {value}, ptr {out.at(target, item, written)}, align 1")
     return out

@@ -57,8 +57,7 @@ class NativeCodelet:
         findings = self._rehearse(launch)
         if not (self._wide and self._team and len(findings.teams)):
             return [self._main.call(launch)]
-        operands = tuple(replace(operand, parts=operand.parts[findings.alone]) for operand in launch.operands)
-        rest = Launch(launch.kernel, operands, launch.tiles[findings.alone])
+        rest = _only(launch, findings.alone)
         return [self._team.call(lockstep.launch_of(launch, self._wide, findings.teams)), self._main.call(rest)]
 
     def _rehearse(self, launch: Launch) -> _Findings:
@@ -67,11 +66,17 @@ class NativeCodelet:
         sizes = (variable.layout.extent_key for variable in variables)
         key = launch.tiles.tobytes(), *sizes, *(variables[number] for number in sorted(self._split.reads))
         if key not in self._findings:
-            tally = np.zeros((len(rows), len(self._counted.work)), np.int64)
-            teams = lockstep.form_teams(launch, self._split.reads, _differ) if self._wide else rows[:0]
-            chain([self._rehearsal.call(launch, tally)])()
-            self._findings[key] = _Findings(tally, teams, np.setdiff1d(rows, teams))
+            pattern = lockstep.find_patterns(launch, self._split.reads, _differ) if self._wide else rows
+            models, teams = np.unique(pattern), lockstep.form_teams(pattern)
+            tally = np.zeros((len(models), len(self._counted.work)), np.int64)
+            chain([self._rehearsal.call(_only(launch, models), tally)])()
+            self._findings[key] = _Findings(tally[np.searchsorted(models, pattern)], teams, np.setdiff1d(rows, teams))
         return self._findings[key]
+
+
+def _only(launch: Launch, rows: np.ndarray) -> Launch:
+    operands = tuple(replace(operand, parts=operand.parts[rows]) for operand in launch.operands)
+    return Launch(launch.kernel, operands, launch.tiles[rows])
 
 
 def _differ(operand: Operand, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -58,8 +58,8 @@ def widen(kernel: Kernel, split: Rehearsed) -> Kernel | None:
     return Kernel(kernel.name, buffers, widened(split.performance))
 
 
-def form_teams(launch: Launch, reads: frozenset[int], differ: Differ) -> np.ndarray:
-    """Rows of WIDTH of the launch's tiles, which have equal sizes, and equal contents in the arguments `reads`."""
+def find_patterns(launch: Launch, reads: frozenset[int], differ: Differ) -> np.ndarray:
+    """For each of a launch's tiles, an earlier or the same one with equal sizes and equal contents in `reads`."""
     _, sizes = distinct_rows(np.column_stack([operand.parts[:, 1] for operand in launch.operands]))
     pattern, waiting = np.arange(len(sizes)), np.arange(len(sizes))
     for _ in range(_MAX_PATTERNS_PER_SIZE):
@@ -69,6 +69,11 @@ def form_teams(launch: Launch, reads: frozenset[int], differ: Differ) -> np.ndar
         pattern[waiting[~unlike]], waiting = models[~unlike], waiting[unlike]
         if len(waiting) < WIDTH:
             break
+    return pattern
+
+
+def form_teams(pattern: np.ndarray) -> np.ndarray:
+    """Rows of WIDTH tiles with one pattern."""
     order = np.argsort(pattern, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(pattern[order], pattern[order])
     teams = order[rank < np.bincount(pattern)[pattern[order]] // WIDTH * WIDTH].reshape(-1, WIDTH)

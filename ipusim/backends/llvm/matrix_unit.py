@@ -49,9 +49,8 @@ def _block(
     results = [address(0, product.c.dtype, number, n, column) for number in numbers]
     totals = [out.variable(vector) for _ in numbers]
     for total, result in zip(totals, results, strict=True):
-        out.do(
-            f"store {vector} {load(result, product.c.dtype, width) if product.accumulate else 'zeroinitializer'}, ptr {total}"
-        )
+        first = load(result, product.c.dtype, width) if product.accumulate else "zeroinitializer"
+        out.do(f"store {vector} {first}, ptr {total}")
     with out.loop(0, k, 1, '!{!"llvm.loop.unroll.count", i32 2}') as inner:
         right = load(address(2, product.b.dtype, inner, n, column), product.b.dtype, width)
         for total, number in zip(totals, numbers, strict=True):
