@@ -1,6 +1,7 @@
 """Nothing assumes x86, and a library that cannot load leaves the other choices working."""
 
 import os
+import struct
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from ipusim.backends.llvm import binding, native
 from ipusim.backends.llvm.actions import write_actions
 from ipusim.solvers import Poisson
 
+R_X86_64_64 = 1
 ELF_MACHINES = {"aarch64-unknown-linux-gnu": 183, "powerpc64le-unknown-linux-gnu": 21}
 
 
@@ -29,10 +31,22 @@ def modules():
 def test_code_is_emitted_for_other_processors(modules, triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", codemodel="small")
+    machine = native.target_machine(triple)
     assert len(modules) > 10
     for text in modules:
         assert int.from_bytes(native.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
+
+
+def test_code_holds_no_address_that_is_limited_to_32_bits(modules):
+    """Such code crashes the loader whenever the host happens to map its sections far apart."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine, kinds = native.target_machine("x86_64-unknown-linux-gnu"), set()
+    for text in modules:
+        for section in llvm.ObjectFileRef.from_data(native.emit(text, machine)).sections():
+            if (section.name() or b"").startswith(b".rela"):
+                kinds |= {kind for _, kind, _, _ in struct.iter_unpack("<QIIq", section.data())}
+    assert kinds == {R_X86_64_64}
 
 
 def without(package, tmp_path, *arguments):

@@ -15,6 +15,8 @@ from ipusim.backends.llvm.operations import LIBRARY_PREFIX
 from ipusim.cache import cached
 from ipusim.errors import RunError
 
+# The loader maps a kernel's code and its constants separately, at times more than 2 GiB apart.
+_CODE_MODEL = "large"
 _lock = threading.Lock()
 _libraries: dict[str, Any] = {}
 
@@ -52,15 +54,16 @@ def emit(text: str, machine: Any, fast: bool = True) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def target_machine(triple: str, cpu: str = "", features: str = "") -> Any:
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, codemodel=_CODE_MODEL)
+
+
 @functools.cache
 def _host() -> tuple[Any, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_triple(triple).create_target_machine(
-        cpu, features, opt=2, reloc="pic", codemodel="small"
-    )
-    return machine, f"{llvmlite.__version__} {triple} {cpu} {features}"
+    return target_machine(triple, cpu, features), f"{llvmlite.__version__} {triple} {cpu} {features} {_CODE_MODEL}"
 
 
 @functools.cache
