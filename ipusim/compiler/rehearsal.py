@@ -16,17 +16,16 @@ _CONTROL = (code.If, code.For, code.Loop, code.Scope, code.Exit, code.Workers, c
 
 @dataclass(frozen=True)
 class Rehearsed:
-    """The `steering` registers decide the path and the checked indices. `reads` are the arguments they load."""
+    """`reads` are the arguments whose contents decide the path and the checked indices."""
 
     rehearsal: Block
     performance: Block
-    steering: set[Reg]
     reads: frozenset[int]
 
 
 def rehearse(body: Block, counted: Counted, constant: set[Buffer]) -> Rehearsed | None:
     statements = list(walk(counted.body))
-    changing = _changing(statements, constant)
+    changing = changing_registers(statements, constant)
     if any(isinstance(s, code.Print) or (isinstance(s, _CONTROL) and changing & set(inputs_of(s))) for s in statements):
         # A print must come before the error that it helps to debug.
         return None
@@ -46,11 +45,11 @@ def rehearse(body: Block, counted: Counted, constant: set[Buffer]) -> Rehearsed 
         return [rebuilt(statement, performance) for statement in block if not proved(statement)]
 
     reads = frozenset(s.buffer.id for s in statements if isinstance(s, Load) and s.out in needed)
-    return Rehearsed(rehearsal(counted.body), performance(body), needed, reads)
+    return Rehearsed(rehearsal(counted.body), performance(body), reads)
 
 
-def _changing(statements: list[code.Statement], constant: set[Buffer]) -> set[Reg]:
-    """The registers whose values may differ from one call to the next."""
+def changing_registers(statements: list[code.Statement], constant: set[Buffer]) -> set[Reg]:
+    """The registers whose values depend on arrays other than the `constant` ones."""
     changing = {s.out for s in statements if isinstance(s, Load) and s.buffer not in constant}
     flows = [(set(inputs_of(s)), out) for s in statements for out in outputs_of(s)]
     size = -1

@@ -5,7 +5,7 @@ import numpy as np
 import ipusim
 from ipusim.dsl import In, Out, Program, codelet, counts, output, tensor, worker_range
 
-TILES, ROWS, PER_ROW = 70, 5, 3
+TILES, ROWS, PER_ROW = 70, 19, 3
 
 
 @codelet(kind="workers")

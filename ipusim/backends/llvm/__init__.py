@@ -8,6 +8,7 @@ from ipusim.backends.fused import fused_work
 from ipusim.backends.interface import Backend, Launch, Prepared
 from ipusim.backends.llvm.binding import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet
+from ipusim.backends.llvm.kernels import write_module
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
 
@@ -23,7 +24,8 @@ class LlvmBackend(Backend):
 
     def launch(self, launch: Launch) -> Prepared:
         if work := fused_work(launch, self.workers):
-            return Prepared([NativeKernel(self, launch.kernel, launch.kernel.body).call(launch)].copy, work)
+            module = write_module(launch.kernel.buffers, launch.kernel.body, self.workers)
+            return Prepared([NativeKernel(self, launch.kernel, module).call(launch)].copy, work)
         key = id(launch.kernel), *(operand.constant for operand in launch.operands)
         if key not in self._codelets:
             self._codelets[key] = NativeCodelet(self, launch)

@@ -12,7 +12,7 @@ from ipusim.backends.interface import Backend, Cancelled, Launch, check_failure
 from ipusim.backends.llvm import kernels
 from ipusim.backends.llvm.actions import ACTIONS, write_actions
 from ipusim.backends.llvm.native import load
-from ipusim.ir.code import Block, Check, Kernel, Print
+from ipusim.ir.code import Check, Kernel, Print
 
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _Printer = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p)
@@ -56,8 +56,7 @@ def chain(calls: Sequence[NativeCall]) -> Callable[[], None]:
 class NativeKernel:
     """A form of a kernel, compiled. Unless it is `hot`, compiling quickly matters more than running quickly."""
 
-    def __init__(self, backend: Backend, kernel: Kernel, body: Block, hot: bool = True, burst: int = 0) -> None:
-        module = kernels.write_module(kernel.buffers, body, backend.workers, burst)
+    def __init__(self, backend: Backend, kernel: Kernel, module: kernels.Module, hot: bool = True) -> None:
         loops = any(buffer.kind == "tile" or buffer.size > _SHORT_ARRAY for buffer in kernel.buffers)
         self._backend, self._reports = backend, module.reports
         (self._function,) = load(module.text, fast=hot and loops)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ipusim.backends.interface import Backend, Launch, Operand, Prepared
-from ipusim.backends.llvm import lockstep
 from ipusim.backends.llvm.binding import NativeCall, NativeKernel, call_action, chain
+from ipusim.backends.llvm.kernels import write_module
+from ipusim.backends.llvm.lockstep import scratch_bytes, write_team_module
+from ipusim.backends.llvm.teams import find_patterns, form_teams
 from ipusim.compiler.counting import add_counters
 from ipusim.compiler.rehearsal import rehearse
 from ipusim.ir.program import Variable
@@ -36,12 +38,16 @@ class NativeCodelet:
         )
         many = len(launch.tiles) >= _MANY_TILES
         bare = self._split.performance if self._split else self._counted.body
-        self._main = NativeKernel(backend, kernel, bare, burst=int(many and bool(self._split)))
+        module = write_module(kernel.buffers, bare, backend.workers, burst=int(many and bool(self._split)))
+        self._main = NativeKernel(backend, kernel, module)
         self._findings: dict[tuple[Any, ...], _Findings] = {}
+        self._team: NativeKernel | None = None
+        self._scratch = np.zeros(0, np.uint8)
         if self._split:
-            self._rehearsal = NativeKernel(backend, kernel, self._split.rehearsal, hot=False)
-            self._wide = lockstep.widen(kernel, self._split) if many else None
-            self._team = self._wide and NativeKernel(backend, self._wide, self._wide.body, burst=lockstep.WIDTH - 1)
+            module = write_module(kernel.buffers, self._split.rehearsal, backend.workers)
+            self._rehearsal = NativeKernel(backend, kernel, module, hot=False)
+            if many and (wide := write_team_module(kernel, self._split, backend.workers)):
+                self._team = NativeKernel(backend, kernel, wide)
 
     def prepare(self, launch: Launch) -> Prepared:
         work = self._counted.work
@@ -55,10 +61,12 @@ class NativeCodelet:
 
     def _calls(self, launch: Launch) -> list[NativeCall]:
         findings = self._rehearse(launch)
-        if not (self._wide and self._team and len(findings.teams)):
+        if not (self._team and len(findings.teams)):
             return [self._main.call(launch)]
-        rest = _only(launch, findings.alone)
-        return [self._team.call(lockstep.launch_of(launch, self._wide, findings.teams)), self._main.call(rest)]
+        together = _only(launch, findings.teams.reshape(-1))
+        if (needed := scratch_bytes(together)) > len(self._scratch):
+            self._scratch = np.empty(needed, np.uint8)
+        return [self._team.call(together, self._scratch), self._main.call(_only(launch, findings.alone))]
 
     def _rehearse(self, launch: Launch) -> _Findings:
         assert self._split
@@ -66,8 +74,8 @@ class NativeCodelet:
         sizes = (variable.layout.extent_key for variable in variables)
         key = launch.tiles.tobytes(), *sizes, *(variables[number] for number in sorted(self._split.reads))
         if key not in self._findings:
-            pattern = lockstep.find_patterns(launch, self._split.reads, _differ) if self._wide else rows
-            models, teams = np.unique(pattern), lockstep.form_teams(pattern)
+            pattern = find_patterns(launch, self._split.reads, _differ) if self._team else rows
+            models, teams = np.unique(pattern), form_teams(pattern)
             tally = np.zeros((len(models), len(self._counted.work)), np.int64)
             chain([self._rehearsal.call(_only(launch, models), tally)])()
             self._findings[key] = _Findings(tally[np.searchsorted(models, pattern)], teams, np.setdiff1d(rows, teams))

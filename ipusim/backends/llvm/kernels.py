@@ -5,6 +5,8 @@ runs the launch's tiles `first` to `last - 1`. The frame is an array of 64-bit w
 `TILES` and `TALLY`, and then, for each argument, of its data and of its (start, length) on each tile.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,57 +40,15 @@ class Module:
 
 def write_module(buffers: tuple[Buffer, ...], body: Block, workers: int, burst: int = 0) -> Module:
     """With `burst`, each pass of a loop over sparse rows prefetches that many cache lines for the next tile."""
-    out, statements = _TileFunction(buffers, burst), list(code.walk(body))
-    out.block(serialize(body, workers))
-    out.do("ret i32 0")
-    parameters = ["ptr noalias %status, ptr %cancel, ptr noalias %ahead, i32 %tile, ptr noalias %tally"]
-    parameters += [f"ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in buffers]
-    tile = out.text(f"internal i32 @tile({', '.join(parameters)}) alwaysinline")
-    out.entry, out.lines = [], []
-    used = {s.buffer for s in statements if isinstance(s, code.Load | code.Store) and s.buffer.kind == "tile"}
-    counters = sum(len(statement.args) for statement in statements if isinstance(statement, code.Tally))
-    entry = _entry(out, buffers, counters, [buffer for buffer in buffers if buffer in used and out.prefetches])
-    return Module("\n".join([tile, entry, *out.declarations]), out.reports)
+    return TileFunction(buffers, burst).module(body, workers)
 
 
-def _entry(out: "_TileFunction", buffers: tuple[Buffer, ...], counters: int, prefetched: list[Buffer]) -> str:
-    status, tiles, tally = (out.word("%frame", word, "ptr") for word in (STATUS, TILES, TALLY))
-    cancel = out.word(status, CANCEL_FLAG, "ptr")
-    ahead = prefetch.make_state(out, out.burst) if prefetched else "null"
-
-    def part_of(buffer: Buffer, row: str) -> tuple[str, str]:
-        data = out.word("%frame", ARGUMENTS + 2 * buffer.id, "ptr")
-        if buffer.kind != "tile":
-            return data, str(buffer.size)
-        part = out.at(out.word("%frame", ARGUMENTS + 2 * buffer.extent + 1, "ptr"), "[2 x i64]", row)
-        # The mask changes nothing, but tells LLVM that indices near a size cannot overflow.
-        size = out.let(f"and i64 {out.word(part, 1)}, {(1 << 30) - 1}")
-        return out.at(data, f"[{buffer.dtype.itemsize} x i8]", out.word(part, 0)), size
-
-    with out.loop("%first", "%last", hint=_SCALAR) as row:
-        if prefetched:
-            following = out.let(f"urem i64 {out.let(f'add i64 {row}, 1')}, %last")
-            parts = [(*part_of(buffer, following), buffer.dtype.itemsize) for buffer in prefetched]
-            ranges = [(address, out.let(f"mul i64 {size}, {itemsize}")) for address, size, itemsize in parts]
-            prefetch.list_lines(out, ahead, ranges, out.burst)
-        args = [f"ptr {status}, ptr {cancel}, ptr {ahead}", f"i32 {cast(out, out.word(tiles, row), INT64, INT32)}"]
-        args.append(f"ptr {out.at(tally, f'[{counters} x i64]', row)}")
-        for buffer in buffers:
-            address, size = part_of(buffer, row)
-            args += [f"ptr {address}", f"i32 {cast(out, size, INT64, INT32)}"]
-        outcome = out.let(f"call i32 @tile({', '.join(args)})")
-        with out.leave_unless(out.let(f"icmp eq i32 {outcome}, 0")):
-            out.do(f"ret i32 {outcome}")
-    out.do("ret i32 0")
-    return out.text("i32 @entry(ptr noalias %frame, i64 %first, i64 %last) nounwind")
-
-
-class _TileFunction(Function):
+class TileFunction(Function):
     """A value is a list of LLVM values: two for a twofloat32, and otherwise one."""
 
     def __init__(self, buffers: tuple[Buffer, ...], burst: int) -> None:
         super().__init__()
-        self.burst, self.prefetches = burst, False
+        self.buffers, self.burst, self.prefetches = buffers, burst, False
         self.reports: list[code.Check | code.Print] = []
         self.values: dict[Reg, list[str]] = {}
         self.variables: dict[Reg, list[str]] = {}
@@ -96,6 +56,57 @@ class _TileFunction(Function):
         self.scopes: dict[int, str] = {}
         # Indices in 64 bits where LLVM could not tell that widening them is free.
         self.wide: dict[Atom, str] = {}
+
+    def module(self, body: Block, workers: int) -> Module:
+        self.block(serialize(body, workers))
+        self.do("ret i32 0")
+        parameters = ["ptr noalias %status, ptr %cancel, ptr noalias %ahead, i32 %tile, ptr noalias %tally"]
+        parameters += [f"ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in self.buffers]
+        tile = self.text(f"internal i32 @tile({', '.join(parameters)}) alwaysinline")
+        self.entry, self.lines = [], []
+        self.write_entry(body)
+        self.do("ret i32 0")
+        entry = self.text("i32 @entry(ptr noalias %frame, i64 %first, i64 %last) nounwind")
+        return Module("\n".join([tile, entry, *self.declarations]), self.reports)
+
+    def write_entry(self, body: Block) -> None:
+        counters = sum(len(statement.args) for statement in body if isinstance(statement, code.Tally))
+        used = {s.buffer for s in code.walk(body) if isinstance(s, code.Load | code.Store) and s.buffer.kind == "tile"}
+        with self.rows(1, [buffer for buffer in self.buffers if buffer in used]) as (row, ahead):
+            tally = self.at(self.word("%frame", TALLY, "ptr"), f"[{counters} x i64]", row)
+            self.call_tile(row, ahead, tally, {buffer: self.part(buffer, row) for buffer in self.buffers})
+
+    @contextmanager
+    def rows(self, together: int, prefetched: list[Buffer]) -> Iterator[tuple[str, str]]:
+        """The entry's loop over the launch's tiles. Gives the first of those that run together, and the prefetcher."""
+        ahead = prefetch.make_state(self, self.burst) if self.prefetches else "null"
+        with self.loop("%first", "%last", together, _SCALAR) as row:
+            if self.prefetches:
+                first = self.let(f"urem i64 {self.let(f'add i64 {row}, {together}')}, %last")
+                rows = [self.let(f"add i64 {first}, {number}") for number in range(together)]
+                parts = [(*self.part(buffer, one), buffer.dtype.itemsize) for buffer in prefetched for one in rows]
+                ranges = [(address, self.let(f"mul i64 {size}, {itemsize}")) for address, size, itemsize in parts]
+                prefetch.list_lines(self, ahead, ranges, self.burst)
+            yield row, ahead
+
+    def part(self, buffer: Buffer, row: str) -> tuple[str, str]:
+        """In the entry: the address and the size of an argument on one tile."""
+        data = self.word("%frame", ARGUMENTS + 2 * buffer.id, "ptr")
+        if buffer.kind != "tile":
+            return data, str(buffer.size)
+        part = self.at(self.word("%frame", ARGUMENTS + 2 * buffer.extent + 1, "ptr"), "[2 x i64]", row)
+        # The mask changes nothing, but tells LLVM that indices near a size cannot overflow.
+        size = self.let(f"and i64 {self.word(part, 1)}, {(1 << 30) - 1}")
+        return self.at(data, f"[{buffer.dtype.itemsize} x i8]", self.word(part, 0)), size
+
+    def call_tile(self, row: str, ahead: str, tally: str, parts: dict[Buffer, tuple[str, str]]) -> None:
+        status, tiles = (self.word("%frame", word, "ptr") for word in (STATUS, TILES))
+        args = [f"ptr {status}, ptr {self.word(status, CANCEL_FLAG, 'ptr')}, ptr {ahead}"]
+        args.append(f"i32 {cast(self, self.word(tiles, row), INT64, INT32)}, ptr {tally}")
+        args += [f"ptr {address}, i32 {cast(self, size, INT64, INT32)}" for address, size in parts.values()]
+        outcome = self.let(f"call i32 @tile({', '.join(args)})")
+        with self.leave_unless(self.let(f"icmp eq i32 {outcome}, 0")):
+            self.do(f"ret i32 {outcome}")
 
     def block(self, body: Block) -> None:
         for statement in body:

@@ -1,86 +1,142 @@
-"""Runs several tiles at once where they take the same path, as the tiles of a structured grid do.
+"""Runs a team of tiles that take the same path, as on a structured grid, in the lanes of the host's vectors.
 
-They then share their index loads and branches, and the host overlaps their chains of dependent arithmetic. Each tile's
-own operations keep their order, so no bit changes.
+The team's own arrays are interleaved into scratch memory, element by element, and the results are spread back
+afterwards. In between, one index load and one branch serve all its tiles. No tile's arithmetic changes.
 """
 
-from collections.abc import Callable
-from dataclasses import fields, replace
-from typing import Any
-
-import numpy as np
-
-from ipusim.backends.interface import Launch, Operand
-from ipusim.compiler.rehearsal import Rehearsed
+from ipusim.backends.interface import Launch
+from ipusim.backends.llvm.kernels import TALLY, Module, TileFunction
+from ipusim.backends.llvm.text import Function
+from ipusim.compiler.rehearsal import Rehearsed, changing_registers
 from ipusim.ir import code
-from ipusim.ir.code import Block, Buffer, Kernel, Load, Op, Reg, Store, walk
-from ipusim.ir.layout import distinct_rows
+from ipusim.ir.code import Atom, Block, Buffer, Kernel, Load, Op, Reg, Store
+from ipusim.ir.types import FLOAT32
 
-WIDTH = 4
-_MAX_STATEMENTS = 400
-_MAX_PATTERNS_PER_SIZE = 16
+WIDTH = 8
+_VECTOR = f"<{WIDTH} x float>"
+_LINE = 64
+_BURST = 6
+_OPERATIONS = ("copy", "add", "sub", "mul", "div", "neg")
+# Three rounds of shuffles transpose 8 by 8 numbers: the distance between the vectors paired, and the two results.
+_ROUNDS = (
+    (1, (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+_TRANSPOSED_ORDER = (0, 2, 1, 3, 4, 6, 5, 7)
 
-# Given an operand and two arrays of a launch's rows, tells for which pairs the tiles' contents differ.
-Differ = Callable[[Operand, np.ndarray, np.ndarray], np.ndarray]
 
+def write_team_module(kernel: Kernel, split: Rehearsed, workers: int) -> Module | None:
+    """None unless the kernel follows index arrays, and does only float32 arithmetic on its tiles' own data.
 
-def widen(kernel: Kernel, split: Rehearsed) -> Kernel | None:
-    """The kernel for WIDTH tiles, whose arguments follow each other; or None where that would not pay."""
-    statements = list(walk(split.performance))
-    if not split.reads or len(statements) > _MAX_STATEMENTS:
+    Its launch lists the teams' tiles in order, and gives scratch memory in place of a tally.
+    """
+    statements = list(code.walk(split.performance))
+    shared = {buffer for buffer in kernel.buffers if buffer.id in split.reads or buffer.kind == "replicated"}
+    used = {s.buffer for s in statements if isinstance(s, Load | Store)}
+    own = [buffer for buffer in kernel.buffers if buffer in used - shared]
+    lanes = changing_registers(statements, shared)
+
+    def suits(s: code.Statement) -> bool:
+        if isinstance(s, Op):
+            return s.op in _OPERATIONS if s.out in lanes else s.op != "tile_id"
+        return not isinstance(s, code.Check | code.MatrixMultiply | code.Clear)
+
+    if not (split.reads and own and all(buffer.dtype is FLOAT32 for buffer in own) and all(map(suits, statements))):
         return None
-    if any(
-        isinstance(s, code.Check | code.MatrixMultiply | code.Clear) or getattr(s, "op", "") == "tile_id"
-        for s in statements
-    ):
-        return None
-    registers, arguments = code.first_free_id(split.performance), len(kernel.buffers)
-    shared = split.steering | {s.out for s in statements if isinstance(s, code.For | code.Workers | code.Size)}
-
-    def for_tile(value: Any, lane: int) -> Any:
-        if isinstance(value, Reg) and value not in shared:
-            return replace(value, id=value.id + lane * registers)
-        if isinstance(value, Buffer):
-            return replace(value, id=value.id + lane * arguments, extent=value.extent + lane * arguments)
-        return tuple(for_tile(item, lane) for item in value) if isinstance(value, tuple) else value
-
-    def copy_for(statement: Any, lane: int) -> Any:
-        return replace(statement, **{f.name: for_tile(getattr(statement, f.name), lane) for f in fields(statement)})
-
-    def widened(block: Block) -> Block:
-        out: Block = []
-        for s in block:
-            own = isinstance(s, Store) or (isinstance(s, Op | Load) and s.out not in shared)
-            out += [copy_for(s, lane) for lane in range(WIDTH)] if own else [code.rebuilt(s, widened)]
-        return out
-
-    buffers = tuple(for_tile(buffer, lane) for lane in range(WIDTH) for buffer in kernel.buffers)
-    return Kernel(kernel.name, buffers, widened(split.performance))
+    return _TeamFunction(kernel.buffers, own, lanes).module(split.performance, workers)
 
 
-def find_patterns(launch: Launch, reads: frozenset[int], differ: Differ) -> np.ndarray:
-    """For each of a launch's tiles, an earlier or the same one with equal sizes and equal contents in `reads`."""
-    _, sizes = distinct_rows(np.column_stack([operand.parts[:, 1] for operand in launch.operands]))
-    pattern, waiting = np.arange(len(sizes)), np.arange(len(sizes))
-    for _ in range(_MAX_PATTERNS_PER_SIZE):
-        _, first, which = np.unique(sizes[waiting], return_index=True, return_inverse=True)
-        models = waiting[first][which]
-        unlike = np.any([differ(launch.operands[number], waiting, models) for number in reads], axis=0)
-        pattern[waiting[~unlike]], waiting = models[~unlike], waiting[unlike]
-        if len(waiting) < WIDTH:
-            break
-    return pattern
+def scratch_bytes(launch: Launch) -> int:
+    sizes = (int(operand.parts[:, 1].max()) for operand in launch.operands if operand.variable.dtype is FLOAT32)
+    return sum(sizes) * WIDTH * FLOAT32.itemsize + _LINE
 
 
-def form_teams(pattern: np.ndarray) -> np.ndarray:
-    """Rows of WIDTH tiles with one pattern."""
-    order = np.argsort(pattern, kind="stable")
-    rank = np.arange(len(order)) - np.searchsorted(pattern[order], pattern[order])
-    teams = order[rank < np.bincount(pattern)[pattern[order]] // WIDTH * WIDTH].reshape(-1, WIDTH)
-    return teams[np.argsort(teams[:, 0])]
+class _TeamFunction(TileFunction):
+    def __init__(self, buffers: tuple[Buffer, ...], own: list[Buffer], lanes: set[Reg]) -> None:
+        super().__init__(buffers, _BURST)
+        self.own, self.lanes = own, lanes
+        self.cells = {register: self.variable(_VECTOR) for register in sorted(lanes, key=repr) if register.mutable}
+
+    def write_entry(self, body: Block) -> None:
+        scratch = self.word("%frame", TALLY, "ptr")
+        padding = self.let(f"and i64 {self.let('sub i64 0, ' + self.word('%frame', TALLY))}, {_LINE - 1}")
+        with self.rows(WIDTH, self.own) as (first, ahead):
+            rows, place = (
+                [self.let(f"add i64 {first}, {lane}") for lane in range(WIDTH)],
+                self.at(scratch, "i8", padding),
+            )
+            parts, moves = {buffer: self.part(buffer, first) for buffer in self.buffers}, {}
+            for buffer in self.own:
+                size = parts[buffer][1]
+                moves[buffer] = ", ".join(
+                    [f"ptr {place}, i64 {size}", *(f"ptr {self.part(buffer, r)[0]}" for r in rows)]
+                )
+                self.do(f"call void @interleave({moves[buffer]})")
+                parts[buffer], place = (place, size), self.at(place, _VECTOR, size)
+            self.call_tile(first, ahead, "null", parts)
+            for buffer in self.own:
+                if buffer in code.buffers_written(body):
+                    self.do(f"call void @separate({moves[buffer]})")
+        self.declarations |= dict.fromkeys(map(_mover, ("interleave", "separate")))
+
+    def vector(self, atom: Atom) -> str:
+        if atom in self.cells:
+            return self.let(f"load {_VECTOR}, ptr {self.cells[atom]}")
+        if atom in self.lanes:
+            return self.one(atom)
+        first = self.let(f"insertelement {_VECTOR} poison, float {self.one(atom)}, i64 0")
+        return self.let(f"shufflevector {_VECTOR} {first}, {_VECTOR} poison, <{WIDTH} x i32> zeroinitializer")
+
+    def write_Op(self, op: Op) -> None:
+        if op.out not in self.lanes:
+            return super().write_Op(op)
+        args = ", ".join(map(self.vector, op.args))
+        result = args if op.op == "copy" else self.let(f"f{op.op} {_VECTOR} {args}")
+        if op.out.mutable:
+            self.do(f"store {_VECTOR} {result}, ptr {self.cells[op.out]}")
+        else:
+            self.values[op.out] = [result]
+
+    def write_Load(self, load: Load) -> None:
+        if load.buffer not in self.own:
+            return super().write_Load(load)
+        self.values[load.out] = [self.let(f"load {_VECTOR}, ptr {self._place(load)}")]
+
+    def write_Store(self, store: Store) -> None:
+        self.do(f"store {_VECTOR} {self.vector(store.value)}, ptr {self._place(store)}")
+
+    def _place(self, access: Load | Store) -> str:
+        return self.at(self.arrays[access.buffer], _VECTOR, self.index(access.index))
 
 
-def launch_of(launch: Launch, kernel: Kernel, teams: np.ndarray) -> Launch:
-    """A launch with one row for each team."""
-    operands = (replace(operand, parts=operand.parts[rows]) for rows in teams.T for operand in launch.operands)
-    return Launch(kernel, tuple(operands), launch.tiles[teams[:, 0]])
+def _mover(name: str) -> str:
+    """A function that copies `count` elements of each lane's array into vectors, or back."""
+    out, lanes = Function(), range(WIDTH)
+    whole = out.let(f"and i64 %count, {-WIDTH}")
+
+    def move(kind: str, apart: list[str], together: list[str]) -> None:
+        sources, targets = (apart, together) if name == "interleave" else (together, apart)
+        values = [out.let(f"load {kind}, ptr {source}, align 4") for source in sources]
+        for value, target in zip(_transposed(out, values) if kind == _VECTOR else values, targets, strict=True):
+            out.do(f"store {kind} {value}, ptr {target}, align 4")
+
+    for kind, start, stop, step in ((_VECTOR, 0, whole, WIDTH), ("float", whole, "%count", 1)):
+        with out.loop(start, stop, step) as index:
+            block = out.at("%vectors", _VECTOR, index)
+            move(kind, [out.at(f"%lane{i}", "float", index) for i in lanes], [out.at(block, kind, i) for i in lanes])
+    out.do("ret void")
+    parameters = ", ".join(["ptr %vectors, i64 %count", *(f"ptr %lane{lane}" for lane in lanes)])
+    return out.text(f"internal void @{name}({parameters}) noinline nounwind optsize")
+
+
+def _transposed(out: Function, rows: list[str]) -> list[str]:
+    rows = list(rows)
+    for distance, *masks in _ROUNDS:
+        for low in (number for number in range(WIDTH) if not number & distance):
+            pair = f"{_VECTOR} {rows[low]}, {_VECTOR} {rows[low + distance]}"
+            rows[low], rows[low + distance] = (
+                out.let(f"shufflevector {pair}, <{WIDTH} x i32> <{', '.join(f'i32 {i}' for i in mask)}>")
+                for mask in masks
+            )
+    return [rows[number] for number in _TRANSPOSED_ORDER]

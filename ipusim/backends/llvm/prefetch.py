@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ipusim.backends.llvm.text import Function
 
 _LINE = 64
-_MAX_LINES = 1 << 12
+_MAX_LINES = 1 << 13
 _FRACTION_BITS = 12
 _ROLLED = '!{!"llvm.loop.unroll.disable"}, !{!"llvm.loop.interleave.count", i32 1}'
 # The words of the state. The cursor and the pace are fixed-point numbers of lines.
