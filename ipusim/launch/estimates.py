@@ -128,6 +128,7 @@ class _WorkCounter:
 
     def _rehearsed(self, compute: Compute, tiles: np.ndarray) -> np.ndarray:
         from ipusim.backends.llvm.binding import NativeKernel, chain
+        from ipusim.backends.llvm.kernels import write_module
 
         kernel, counted = compute.kernel, add_counters(compute.kernel.body)
         known = {
@@ -143,7 +144,8 @@ class _WorkCounter:
             )
         chosen, which = _representatives(self._launch(compute, tiles, split.reads), split.reads)
         tally = np.zeros((len(chosen), len(counted.work)), np.int64)
-        rehearsal = NativeKernel(self._backend, kernel, split.rehearsal, hot=False)
+        module = write_module(kernel.buffers, split.rehearsal, self._backend.workers)
+        rehearsal = NativeKernel(self._backend, kernel, module, hot=False)
         chain([rehearsal.call(self._launch(compute, tiles[chosen], split.reads), tally)])()
         return np.asarray(tally @ counted.work)[which]
 
