@@ -9,8 +9,9 @@ import llvmlite.binding as llvm
 import pytest
 
 import ipusim
-from ipusim.backends.llvm import binding, native
+from ipusim.backends.llvm import binding, native, sliced
 from ipusim.backends.llvm.actions import write_actions
+from ipusim.runtime import supersteps
 from ipusim.solvers import Poisson
 
 R_X86_64_64 = 1
@@ -23,6 +24,8 @@ def modules():
     texts = {write_actions()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binding, "load", lambda text, *a, **k: (texts.add(text), native.load(text, *a, **k))[1])
+        patch.setattr(sliced, "_MIN_ELEMENTS", 0)
+        patch.setattr(supersteps, "HOT_RUNS", 1)
         assert ipusim.solve(Poisson(8, 8, 8), None, "mpir", tiles=64).converged
     return texts
 

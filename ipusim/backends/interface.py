@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,16 +37,27 @@ class Launch:
     operands: tuple[Operand, ...]
     tiles: np.ndarray
 
+    def key(self, reads: Sequence[int]) -> tuple[Any, ...]:
+        """Equal for launches on the same tiles, with the same sizes and the same variables as arguments `reads`."""
+        sizes = (operand.variable.layout.extent_key for operand in self.operands)
+        return self.tiles.tobytes(), *sizes, *(self.operands[number].variable for number in reads)
+
+    def only(self, rows: np.ndarray) -> "Launch":
+        operands = tuple(replace(operand, parts=operand.parts[rows]) for operand in self.operands)
+        return Launch(self.kernel, operands, self.tiles[rows])
+
 
 @dataclass
 class Prepared:
-    """A compiled launch. `actions()` checks its indices, and is valid until a constant operand is loaded anew.
+    """A compiled launch. `actions(hot)` checks its indices, and is valid until a constant operand is loaded anew.
+
+    A `hot` launch has run often, so actions that are faster but costly to make are likely to pay.
 
     `work()` has a row for each tile, and holds as long. With `tally`, the work varies instead: it is that of the latest
     call, and equal tallies mean equal work.
     """
 
-    actions: Callable[[], list[Action]]
+    actions: Callable[[bool], list[Action]]
     work: Callable[[], np.ndarray]
     tally: np.ndarray | None = None
 

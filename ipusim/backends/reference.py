@@ -28,9 +28,9 @@ class ReferenceBackend(Backend):
                 tally[row] = interpreter.tally
 
         if fused:
-            return Prepared(lambda: [run], fused)
+            return Prepared(lambda hot: [run], fused)
         assert counted
-        return Prepared(lambda: [run], lambda: tally @ counted.work, tally)
+        return Prepared(lambda hot: [run], lambda: tally @ counted.work, tally)
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> Action:
         read, written = expand_ranges(blocks[:, 0], blocks[:, 2]), expand_ranges(blocks[:, 1], blocks[:, 2])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from ipusim.runtime.supersteps import HOT_RUNS
 from ipusim.solvers import prepare
 
 GIB = 1 << 30
@@ -41,7 +43,9 @@ def iteration_timer(A: Any, tiles: int, groups: int) -> Iterator[Callable[[], fl
             few, many = (solver.solve() for solver in solvers)
             return float((many.host_seconds["run"] - few.host_seconds["run"]) / (many.iterations - few.iterations))
 
-        measure()
+        # Until the short solve too has made its sliced copies, the difference would be too small.
+        for _ in range(math.ceil(HOT_RUNS / _FEW)):
+            measure()
         yield measure
 
 

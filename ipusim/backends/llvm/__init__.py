@@ -25,7 +25,8 @@ class LlvmBackend(Backend):
     def launch(self, launch: Launch) -> Prepared:
         if work := fused_work(launch, self.workers):
             module = write_module(launch.kernel.buffers, launch.kernel.body, self.workers)
-            return Prepared([NativeKernel(self, launch.kernel, module).call(launch)].copy, work)
+            call = NativeKernel(self, launch.kernel, module).call(launch)
+            return Prepared(lambda hot: [call], work)
         key = id(launch.kernel), *(operand.constant for operand in launch.operands)
         if key not in self._codelets:
             self._codelets[key] = NativeCodelet(self, launch)

@@ -1,6 +1,6 @@
 """A codelet in the native backend: counted on every call, or rehearsed once and then run bare."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,9 @@ from ipusim.backends.interface import Backend, Launch, Operand, Prepared
 from ipusim.backends.llvm.binding import NativeCall, NativeKernel, call_action, chain
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.backends.llvm.lockstep import scratch_bytes, write_team_module
+from ipusim.backends.llvm.row_loops import only_row_loops
+from ipusim.backends.llvm.serial import serialize
+from ipusim.backends.llvm.sliced import SlicedProduct
 from ipusim.backends.llvm.teams import find_patterns, form_teams
 from ipusim.compiler.counting import add_counters
 from ipusim.compiler.rehearsal import rehearse
@@ -33,58 +36,60 @@ class NativeCodelet:
     def __init__(self, backend: Backend, launch: Launch) -> None:
         kernel = launch.kernel
         self._counted = add_counters(kernel.body)
-        self._split = rehearse(
-            kernel.body, self._counted, {b for b in kernel.buffers if launch.operands[b.id].constant}
-        )
+        constant = {buffer for buffer in kernel.buffers if launch.operands[buffer.id].constant}
+        self._split = rehearse(kernel.body, self._counted, constant)
         many = len(launch.tiles) >= _MANY_TILES
         bare = self._split.performance if self._split else self._counted.body
         module = write_module(kernel.buffers, bare, backend.workers, burst=int(many and bool(self._split)))
         self._main = NativeKernel(backend, kernel, module)
         self._findings: dict[tuple[Any, ...], _Findings] = {}
         self._team: NativeKernel | None = None
+        self._sliced: SlicedProduct | None = None
         self._scratch = np.zeros(0, np.uint8)
         if self._split:
             module = write_module(kernel.buffers, self._split.rehearsal, backend.workers)
             self._rehearsal = NativeKernel(backend, kernel, module, hot=False)
             if many and (wide := write_team_module(kernel, self._split, backend.workers)):
                 self._team = NativeKernel(backend, kernel, wide)
+            if only_row_loops(serial := serialize(bare, backend.workers), constant):
+                self._sliced = SlicedProduct(backend, kernel, serial)
 
     def prepare(self, launch: Launch) -> Prepared:
         work = self._counted.work
         if self._split:
-            return Prepared(lambda: self._calls(launch), lambda: self._rehearse(launch).tally @ work)
+            return Prepared(lambda hot: self._calls(launch, hot), lambda: self._rehearse(launch).tally @ work)
         tally = np.zeros((len(launch.tiles), len(work)), np.int64)
-        return Prepared([self._main.call(launch, tally)].copy, lambda: tally @ work, tally)
+        call = self._main.call(launch, tally)
+        return Prepared(lambda hot: [call], lambda: tally @ work, tally)
 
     def forget(self, variable: Variable) -> None:
         self._findings = {key: findings for key, findings in self._findings.items() if variable not in key}
+        if self._sliced:
+            self._sliced.forget(variable)
 
-    def _calls(self, launch: Launch) -> list[NativeCall]:
-        findings = self._rehearse(launch)
-        if not (self._team and len(findings.teams)):
-            return [self._main.call(launch)]
-        together = _only(launch, findings.teams.reshape(-1))
-        if (needed := scratch_bytes(together)) > len(self._scratch):
-            self._scratch = np.empty(needed, np.uint8)
-        return [self._team.call(together, self._scratch), self._main.call(_only(launch, findings.alone))]
+    def _calls(self, launch: Launch, hot: bool) -> list[NativeCall]:
+        findings, calls = self._rehearse(launch), []
+        alone = launch.only(findings.alone) if len(findings.teams) else launch
+        if self._team and len(findings.teams):
+            together = launch.only(findings.teams.reshape(-1))
+            if (needed := scratch_bytes(together)) > len(self._scratch):
+                self._scratch = np.empty(needed, np.uint8)
+            calls.append(self._team.call(together, self._scratch))
+        if hot and self._sliced and self._sliced.repays(alone):
+            call, alone = self._sliced.take(alone)
+            calls.append(call)
+        return [*calls, self._main.call(alone)]
 
     def _rehearse(self, launch: Launch) -> _Findings:
         assert self._split
-        variables, rows = [operand.variable for operand in launch.operands], np.arange(len(launch.tiles))
-        sizes = (variable.layout.extent_key for variable in variables)
-        key = launch.tiles.tobytes(), *sizes, *(variables[number] for number in sorted(self._split.reads))
+        key, rows = launch.key(sorted(self._split.reads)), np.arange(len(launch.tiles))
         if key not in self._findings:
             pattern = find_patterns(launch, self._split.reads, _differ) if self._team else rows
             models, teams = np.unique(pattern), form_teams(pattern)
             tally = np.zeros((len(models), len(self._counted.work)), np.int64)
-            chain([self._rehearsal.call(_only(launch, models), tally)])()
+            chain([self._rehearsal.call(launch.only(models), tally)])()
             self._findings[key] = _Findings(tally[np.searchsorted(models, pattern)], teams, np.setdiff1d(rows, teams))
         return self._findings[key]
-
-
-def _only(launch: Launch, rows: np.ndarray) -> Launch:
-    operands = tuple(replace(operand, parts=operand.parts[rows]) for operand in launch.operands)
-    return Launch(launch.kernel, operands, launch.tiles[rows])
 
 
 def _differ(operand: Operand, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

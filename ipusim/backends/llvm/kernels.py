@@ -18,16 +18,16 @@ from ipusim.backends.llvm.serial import serialize
 from ipusim.backends.llvm.text import Function, literal, type_of
 from ipusim.ir import code
 from ipusim.ir.code import Atom, Block, Buffer, Const, Reg
-from ipusim.ir.types import BOOL, INT32, INT64, TWOFLOAT32
+from ipusim.ir.types import BOOL, INT32, INT64, TWOFLOAT32, DType
 
 STATUS, TILES, TALLY, ARGUMENTS = range(4)
 # The words of a launch's status.
 CANCEL_FLAG, PRINTER, FAILED_CHECK, FAILED_TILE, FAILED_INDEX, FAILED_BOUND = range(6)
 CANCELLED, CHECK_FAILED = 1, 2
 
-_ROLLED = '!{!"llvm.loop.unroll.disable"}'
-_SCALAR = _ROLLED + ', !{!"llvm.loop.vectorize.width", i32 1}, !{!"llvm.loop.interleave.count", i32 1}'
-_LANES = _ROLLED + ', !{!"llvm.loop.interleave.count", i32 1}'
+ROLLED = '!{!"llvm.loop.unroll.disable"}'
+_SCALAR = ROLLED + ', !{!"llvm.loop.vectorize.width", i32 1}, !{!"llvm.loop.interleave.count", i32 1}'
+_LANES = ROLLED + ', !{!"llvm.loop.interleave.count", i32 1}'
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Module:
 
 def write_module(buffers: tuple[Buffer, ...], body: Block, workers: int, burst: int = 0) -> Module:
     """With `burst`, each pass of a loop over sparse rows prefetches that many cache lines for the next tile."""
-    return TileFunction(buffers, burst).module(body, workers)
+    counters = sum(len(statement.args) for statement in body if isinstance(statement, code.Tally))
+    return TileFunction(buffers, burst).module(serialize(body, workers), counters)
 
 
 class TileFunction(Function):
@@ -57,20 +58,20 @@ class TileFunction(Function):
         # Indices in 64 bits where LLVM could not tell that widening them is free.
         self.wide: dict[Atom, str] = {}
 
-    def module(self, body: Block, workers: int) -> Module:
-        self.block(serialize(body, workers))
+    def module(self, body: Block, counters: int = 0) -> Module:
+        """`body` is serial, and each tile has `counters` words of the tally."""
+        self.block(body)
         self.do("ret i32 0")
         parameters = ["ptr noalias %status, ptr %cancel, ptr noalias %ahead, i32 %tile, ptr noalias %tally"]
         parameters += [f"ptr noalias %data{buffer.id}, i32 %size{buffer.id}" for buffer in self.buffers]
         tile = self.text(f"internal i32 @tile({', '.join(parameters)}) alwaysinline")
         self.entry, self.lines = [], []
-        self.write_entry(body)
+        self.write_entry(body, counters)
         self.do("ret i32 0")
         entry = self.text("i32 @entry(ptr noalias %frame, i64 %first, i64 %last) nounwind")
         return Module("\n".join([tile, entry, *self.declarations]), self.reports)
 
-    def write_entry(self, body: Block) -> None:
-        counters = sum(len(statement.args) for statement in body if isinstance(statement, code.Tally))
+    def write_entry(self, body: Block, counters: int) -> None:
         used = {s.buffer for s in code.walk(body) if isinstance(s, code.Load | code.Store) and s.buffer.kind == "tile"}
         with self.rows(1, [buffer for buffer in self.buffers if buffer in used]) as (row, ahead):
             tally = self.at(self.word("%frame", TALLY, "ptr"), f"[{counters} x i64]", row)
@@ -165,9 +166,12 @@ class TileFunction(Function):
         self.values[size.out] = [self.let(f"udiv i32 %size{size.buffer.id}, {size.row}")]
 
     def write_Load(self, load: code.Load) -> None:
-        kind = "i8" if load.out.dtype is BOOL else type_of(load.out.dtype)
-        words = [self.let(f"load {kind}, ptr {address}") for address in self._element(load.buffer, load.index)]
-        self.values[load.out] = [self.let(f"icmp ne i8 {words[0]}, 0")] if load.out.dtype is BOOL else words
+        self.values[load.out] = self.read(load.buffer.dtype, self.arrays[load.buffer], self.index(load.index))
+
+    def read(self, dtype: DType, array: str, index: str) -> list[str]:
+        kind = "i8" if dtype is BOOL else type_of(dtype)
+        words = [self.let(f"load {kind}, ptr {address}") for address in self._words_at(dtype, array, index)]
+        return [self.let(f"icmp ne i8 {words[0]}, 0")] if dtype is BOOL else words
 
     def write_Store(self, store: code.Store) -> None:
         self._store(store.value, self._element(store.buffer, store.index))
@@ -250,8 +254,11 @@ class TileFunction(Function):
         return self.variables[register]
 
     def _element(self, buffer: Buffer, index: Atom) -> list[str]:
-        first = self.at(self.arrays[buffer], f"[{buffer.dtype.itemsize} x i8]", self.index(index))
-        return [first, self.at(first, "float", 1)] if buffer.dtype is TWOFLOAT32 else [first]
+        return self._words_at(buffer.dtype, self.arrays[buffer], self.index(index))
+
+    def _words_at(self, dtype: DType, array: str, index: str) -> list[str]:
+        first = self.at(array, f"[{dtype.itemsize} x i8]", index)
+        return [first, self.at(first, "float", 1)] if dtype is TWOFLOAT32 else [first]
 
     def _store(self, atom: Atom, addresses: list[str]) -> None:
         for value, address in zip(self.words(atom), addresses, strict=True):
@@ -273,7 +280,7 @@ def _hint(loop: code.For) -> str:
         return _LANES
     innermost = not any(isinstance(statement, code.For | code.Loop) for statement in code.walk(loop.body))
     if not innermost:
-        return _ROLLED
+        return ROLLED
     if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
         return ""
     return (

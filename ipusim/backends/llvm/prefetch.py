@@ -29,14 +29,9 @@ def list_lines(out: Function, state: str, ranges: Sequence[tuple[str, str]], bur
     passes = out.let(f"udiv i64 {cursor}, {pace}")
     first = out.let(f"icmp eq i64 {passes}, 0")
     count, table = "0", out.at(state, "i64", _LINES)
+    _define_lister(out)
     for address, size in ranges:
-        start = out.let(f"ptrtoint ptr {address} to i64")
-        lines = out.let(f"udiv i64 {out.let(f'add i64 {size}, {_LINE - 1}')}, {_LINE}")
-        stop = _least(out, out.let(f"add i64 {count}, {lines}"), _MAX_LINES)
-        with out.loop(count, stop, hint=_ROLLED) as line:
-            offset = out.let(f"mul i64 {out.let(f'sub i64 {line}, {count}')}, {_LINE}")
-            out.do(f"store i64 {out.let(f'add i64 {start}, {offset}')}, ptr {out.at(table, 'i64', line)}")
-        count = stop
+        count = out.let(f"call i64 @list_range(ptr {table}, i64 {count}, ptr {address}, i64 {size})")
     for extra in range(burst):
         out.do(f"store ptr {state}, ptr {out.at(out.at(state, 'i64', _LINES + extra), 'i64', count)}")
     needed = out.let(f"udiv i64 {out.let(f'shl i64 {count}, {_FRACTION_BITS}')}, {out.let(f'or i64 {passes}, 1')}")
@@ -52,6 +47,20 @@ def fetch_some(out: Function, state: str, burst: int) -> None:
     for number in range(burst):
         line = out.word(place, _LINES + number, "ptr")
         out.call("void", "llvm.prefetch.p0", f"ptr {line}", "i32 0", "i32 2", "i32 1")
+
+
+def _define_lister(module: Function) -> None:
+    """Appends one range's lines, and gives the new count. Inlined for every range, it would be slow to compile."""
+    out = Function(beside=module)
+    start = out.let("ptrtoint ptr %address to i64")
+    lines = out.let(f"udiv i64 {out.let(f'add i64 %size, {_LINE - 1}')}, {_LINE}")
+    stop = _least(out, out.let(f"add i64 %count, {lines}"), _MAX_LINES)
+    with out.loop("%count", stop, hint=_ROLLED) as line:
+        offset = out.let(f"mul i64 {out.let(f'sub i64 {line}, %count')}, {_LINE}")
+        out.do(f"store i64 {out.let(f'add i64 {start}, {offset}')}, ptr {out.at('%table', 'i64', line)}")
+    out.do(f"ret i64 {stop}")
+    header = "internal i64 @list_range(ptr %table, i64 %count, ptr %address, i64 %size) noinline nounwind"
+    module.declarations[out.text(header)] = None
 
 
 def _least(out: Function, a: str, b: str | int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ipusim.backends.interface import Launch, Operand
-from ipusim.backends.llvm.lockstep import WIDTH
+from ipusim.backends.llvm.lanes import WIDTH
 from ipusim.ir.layout import distinct_rows, expand_ranges, offsets_of
 
 _MIN_TEAM = 3

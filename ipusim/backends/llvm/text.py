@@ -26,13 +26,13 @@ def literal(value: float, dtype: DType) -> str:
 
 
 class Function:
-    """The body of a function, and the declarations that it needs."""
+    """The body of a function, and the declarations that it needs. It shares those with a function `beside` it."""
 
-    def __init__(self) -> None:
+    def __init__(self, beside: "Function | None" = None) -> None:
         self.entry: list[str] = []
         self.lines: list[str] = []
-        self.declarations: dict[str, None] = {}
-        self._numbers = itertools.count()
+        self.declarations: dict[str, None] = beside.declarations if beside else {}
+        self._numbers: Iterator[int] = beside._numbers if beside else itertools.count()
 
     def text(self, header: str) -> str:
         return "\n".join([f"define {header} {{", *self.entry, *self.lines, "}"])

@@ -198,7 +198,7 @@ def _frozen(value: Any, seen: set[Any]) -> Any:
     if isinstance(value, tuple):
         parts = [_frozen(item, seen) for item in value]
         return None if any(part is None for part in parts) else (len(parts), *parts)
-    if isinstance(value, int | float | str | np.generic | None):
+    if isinstance(value, int | float | str | np.generic | None) or any(value is a for a in (In, Out, InOut)):
         return repr(value)
     return (
         value

@@ -1,0 +1,73 @@
+"""Keeps the sliced copies of a sparse product's matrices, and chooses the tiles that run from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ipusim.backends.interface import Backend, Launch
+from ipusim.backends.llvm.binding import NativeCall, NativeKernel, chain
+from ipusim.backends.llvm.lanes import WIDTH
+from ipusim.backends.llvm.row_loops import matrix_buffers
+from ipusim.backends.llvm.slice_kernels import ADDRESS, BYTES, COLUMNS, CONFLICTS, ENTRIES, STEPS, write_slice_modules
+from ipusim.ir.code import Block, Kernel
+from ipusim.ir.layout import offsets_of
+from ipusim.ir.program import Variable
+
+# A tile whose slices would be mostly padding is left as it is. This also bounds the memory of a copy.
+_MAX_GROWTH = 2
+# With fewer values and indices than this, a product is too quick to repay compiling two more kernels.
+_MIN_ELEMENTS = 1 << 17
+
+
+class _Kernels(NamedTuple):
+    packer: NativeKernel
+    runner: NativeKernel
+
+
+@dataclass(frozen=True)
+class _Copy:
+    chosen: np.ndarray
+    table: np.ndarray
+    memory: np.ndarray
+
+
+class SlicedProduct:
+    """`body` is a run of row loops."""
+
+    def __init__(self, backend: Backend, kernel: Kernel, body: Block) -> None:
+        self._backend, self._kernel, self._body = backend, kernel, body
+        self._matrix = sorted(buffer.id for buffer in matrix_buffers(body))
+        self._copies: dict[tuple[Any, ...], _Copy] = {}
+
+    def repays(self, launch: Launch) -> bool:
+        return sum(int(launch.operands[number].parts[:, 1].sum()) for number in self._matrix) >= _MIN_ELEMENTS
+
+    def take(self, launch: Launch) -> tuple[NativeCall, Launch]:
+        """A call for those tiles of a rehearsed launch that suit, and the launch of the rest."""
+        key = launch.key(self._matrix)
+        if key not in self._copies:
+            self._copies[key] = self._pack(launch)
+        copy = self._copies[key]
+        call = self._compiled.runner.call(launch.only(copy.chosen), copy.table)
+        return replace(call, holds=(call.holds, copy)), launch.only(~copy.chosen)
+
+    def forget(self, variable: Variable) -> None:
+        self._copies = {key: copy for key, copy in self._copies.items() if variable not in key}
+
+    @cached_property
+    def _compiled(self) -> _Kernels:
+        packer, runner = write_slice_modules(self._kernel.buffers, self._body)
+        native = partial(NativeKernel, self._backend, self._kernel)
+        return _Kernels(native(packer, hot=False), native(runner))
+
+    def _pack(self, launch: Launch) -> _Copy:
+        measured = np.zeros((len(launch.tiles), COLUMNS), np.int64)
+        chain([self._compiled.packer.call(launch, measured)])()
+        chosen = (measured[:, CONFLICTS] == 0) & (WIDTH * measured[:, STEPS] < _MAX_GROWTH * measured[:, ENTRIES])
+        offsets, table = offsets_of(measured[chosen, BYTES]), np.zeros_like(measured[chosen])
+        memory = np.zeros(offsets[-1], np.uint8)
+        table[:, ADDRESS] = memory.ctypes.data + offsets[:-1]
+        chain([self._compiled.packer.call(launch.only(chosen), table)])()
+        return _Copy(chosen, table, memory)
