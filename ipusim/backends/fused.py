@@ -1,6 +1,7 @@
 """The work of a fused kernel follows from its sizes, so no backend needs to count it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -19,4 +20,4 @@ def fused_work(launch: Launch, workers: int) -> Callable[[], np.ndarray] | None:
         counts = np.full(len(launch.tiles), spread.count.value)
     else:
         counts = launch.operands[next(s.buffer.id for s in body if isinstance(s, Size))].parts[:, 1]
-    return lambda: spread_work(body, counts, workers)
+    return partial(spread_work(body, workers), counts)

@@ -9,6 +9,7 @@ issued beside them, as `second_issue`. A fused kernel stands for scheduled libra
 busier pipeline alone counts, as `library_issue`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -130,21 +131,26 @@ def panels_of(product: code.MatrixMultiply) -> tuple[int, int]:
     return matrix_panels(int(n.value), int(k.value), product.a.dtype)
 
 
-def spread_work(kernel: Block, counts: np.ndarray, workers: int) -> np.ndarray:
-    """The work of a fused kernel on tiles with `counts` elements. The first worker always has the most."""
+def spread_work(kernel: Block, workers: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A fused kernel's work, as a function of its tiles' numbers of elements. The first worker always has the most."""
     spread = next(statement for statement in kernel if isinstance(statement, Spread))
     kernel_work = KernelWork(kernel, library=True)
     once, each = kernel_work.segment(kernel) + work_of(vertex_launch=1), kernel_work.segment(spread.body, spread)
     if _is_unrolled(spread):
-        return np.tile(once + each, (len(counts), 1))
+        return lambda counts: np.tile(once + each, (len(counts), 1))
     lanes = kernel_work.plan(spread).lanes
-    rounds, rest = np.divmod(counts, workers * REDUCTION_LANES)
-    passes = -(-(rounds * REDUCTION_LANES + np.minimum(rest, REDUCTION_LANES)) // lanes) * lanes
     fold = work_of(
         library_issue=sum(_fold_instructions(fold) for fold in spread.folds),
         float64_add=sum(fold.out.dtype is FLOAT64 for fold in spread.folds),
     )
-    return once + work_of(worker_launch=1) + fold * (REDUCTION_LANES + workers - 2) + np.outer(passes, each)
+    once = once + work_of(worker_launch=1) + fold * (REDUCTION_LANES + workers - 2)
+
+    def work(counts: np.ndarray) -> np.ndarray:
+        rounds, rest = np.divmod(counts, workers * REDUCTION_LANES)
+        passes = -(-(rounds * REDUCTION_LANES + np.minimum(rest, REDUCTION_LANES)) // lanes) * lanes
+        return once + np.outer(passes, each)
+
+    return work
 
 
 def instruction_count(block: Block) -> int:
