@@ -16,7 +16,7 @@ from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
 from ipusim.dsl.view import declare, element_copy, gather, owners_of
 from ipusim.ir.layout import Blocks, Layout, expand_ranges, offsets_of
 from ipusim.ir.program import Copy, Exchange
-from ipusim.ir.types import as_dtype, promote
+from ipusim.ir.types import BOOL, as_dtype, promote
 
 
 def dot(a: Any, b: Any) -> Tensor:
@@ -165,7 +165,8 @@ def _selection(function: Callable[..., Any]) -> Callable[..., Tensor]:
 def _diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
     for _ in range(n):
         moved = x.swapaxes(axis, -1)
-        x = (moved[..., 1:] - moved[..., :-1]).swapaxes(axis, -1)
+        later, earlier = moved[..., 1:], moved[..., :-1]
+        x = (later != earlier if x.dtype is BOOL else later - earlier).swapaxes(axis, -1)
     return x
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 
+from ipusim.dsl.code.source import outside_names
 from ipusim.dsl.creation import scalar
 from ipusim.dsl.program import current, refuse
 from ipusim.dsl.rebinding import Bindings
@@ -199,10 +200,8 @@ def _with_callees(steps: list[Step]) -> Iterator[Step]:
             yield from _with_callees(current()._graph.functions[step.function])
 
 
-def _captured(body: Callable[..., Any]) -> list[Any]:
-    code, names = getattr(body, "__code__", None), getattr(body, "__globals__", {})
-    cells = [cell.cell_contents for cell in getattr(body, "__closure__", None) or () if "empty" not in repr(cell)[-7:]]
-    return cells + [names[name] for name in (code.co_names if code else ()) if name in names]
+def _captured(body: Any) -> list[Any]:
+    return list(outside_names(body).values()) if hasattr(body, "__code__") else []
 
 
 def _signature(value: Any) -> Any:

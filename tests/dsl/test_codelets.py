@@ -3,6 +3,7 @@ import functools
 import linecache
 import re
 import textwrap
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -362,3 +363,17 @@ def test_copies_of_a_replicated_tensor_cannot_come_to_differ():
 
     with ipu.Program(2), pytest.raises(ipu.TraceError, match="writes the replicated tensor"):
         first(ipu.scalar(0.0), ipu.zeros(4))
+
+
+@pytest.mark.parametrize("settings", [type("Settings", (), {}), ModuleType("settings")])
+def test_each_call_sees_the_present_attributes_of_a_class_or_module(settings):
+    @codelet
+    def add(x: InOut):
+        x[0] += settings.rate
+
+    def twice(x):
+        for rate in (1.0, 10.0):
+            settings.rate = rate
+            add(x)
+
+    assert applied(twice, [0.0], tiles=1) == [11]

@@ -183,3 +183,20 @@ def test_remote_memory_has_a_capacity():
     assert ipu.run(holding(1000))["sum"] == 0
     with pytest.raises(ipu.DoesNotFitError, match="4,004 bytes, 4 more than the machine's 4,000.*'archive'"):
         ipu.run(holding(1001))
+
+
+def test_a_function_sees_a_rebound_global_inside_its_lambdas():
+    @ipu.function
+    def grow(x):
+        with ipu.while_(lambda: x.sum() < LIMIT):  # noqa: F821
+            x *= 2
+
+    def build():
+        x = ipu.ones(1)
+        for limit in (4, 100):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setitem(globals(), "LIMIT", limit)
+                grow(x)
+        return x
+
+    assert evaluate(build, 1).tolist() == [128]

@@ -26,6 +26,7 @@ MISTAKES = {
     "np.ones(4).__iadd__(x)": "a NumPy array cannot take",
     "x + ipu.zeros(3)": "cannot broadcast shapes (4,) and (3,)",
     "x[...] = [1, 2]": "cannot assign shape (2,)",
+    "ipu.codelet(lambda a: a).on([False, True])": "np.flatnonzero(mask)",
     "x[4]": "has shape (4,)",
     "x[s:]": "dynamic_slice",
     "x[x > 0]": "np.where for a mask",

@@ -186,3 +186,8 @@ def test_types_work_as_numpys_do():
     converted, counted = evaluate(lambda: [ipu.int32(ipu.tensor([1.5, -2.5])), ipu.arange(1, 2, 0.5)])
     assert_same_bits(converted, np.int32([1, -2]))
     assert_same_bits(counted, np.float32([1, 1.5]))
+
+
+def test_differences_of_booleans_are_booleans():
+    flags = np.array([True, False, False, True])
+    np.testing.assert_array_equal(evaluate(lambda: np.diff(ipu.tensor(flags)), 2), np.diff(flags), strict=True)

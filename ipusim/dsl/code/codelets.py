@@ -27,6 +27,8 @@ In: TypeAlias = Annotated[Any, "In"]
 Out: TypeAlias = Annotated[Any, "Out"]
 InOut: TypeAlias = Annotated[Any, "InOut"]
 Kind = Literal["single", "workers", "supervisor"]
+# Any other module or class may hold settings that change between two calls.
+_LIBRARIES = {"builtins", "ipusim", "math", "numpy", "typing"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,10 @@ class Codelet:
 
     def on(self, tiles: int | Iterable[int]) -> "Codelet":
         """This codelet for chosen tiles. Otherwise it runs on every tile that holds part of an argument."""
-        chosen = np.unique(np.asarray(list(tiles) if isinstance(tiles, Iterable) else [tiles], np.int64))
-        return Codelet(self._source_function, self._kind, chosen)
+        chosen = np.asarray(list(tiles) if isinstance(tiles, Iterable) else [tiles])
+        if chosen.size and chosen.dtype.kind not in "iu":
+            raise refuse(f"on() takes tile numbers, not {chosen.dtype} values. For a mask, use np.flatnonzero(mask).")
+        return Codelet(self._source_function, self._kind, np.unique(chosen).astype(np.int64))
 
     def __call__(self, *args: Any, **options: Any) -> None:
         program = current()
@@ -200,8 +204,7 @@ def _frozen(value: Any, seen: set[Any]) -> Any:
         return None if any(part is None for part in parts) else (len(parts), *parts)
     if isinstance(value, int | float | str | np.generic | None) or any(value is a for a in (In, Out, InOut)):
         return repr(value)
-    return (
-        value
-        if isinstance(value, _Argument | DType | FunctionType | ModuleType | type | np.ufunc | type(len))
-        else None
-    )
+    if isinstance(value, ModuleType | type):
+        home = value.__name__ if isinstance(value, ModuleType) else value.__module__
+        return value if home.partition(".")[0] in _LIBRARIES else None
+    return value if isinstance(value, _Argument | DType | FunctionType | np.ufunc | type(len)) else None
