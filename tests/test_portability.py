@@ -24,7 +24,7 @@ def modules():
     texts = {write_actions()}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binding, "load", lambda text, *a, **k: (texts.add(text), native.load(text, *a, **k))[1])
-        patch.setattr(sliced, "_MIN_ELEMENTS", 0)
+        patch.setattr(sliced, "_MIN_BYTES", 0)
         patch.setattr(supersteps, "HOT_RUNS", 1)
         assert ipusim.solve(Poisson(8, 8, 8), None, "mpir", tiles=64).converged
     return texts

@@ -58,7 +58,7 @@ class ReadySuperstep:
         self.fixed: int | None = None
 
     def forget(self) -> None:
-        self.fixed, self._known = None, {}
+        self.fixed, self._known, self._runs = None, {}, 0
 
     def exchange(self) -> None:
         _chain(self._backend, [], self._exchange)()

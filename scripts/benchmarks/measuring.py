@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import statistics
 import subprocess
 import sys
@@ -13,11 +12,11 @@ from typing import Any
 
 import psutil
 
-from ipusim.runtime.supersteps import HOT_RUNS
 from ipusim.solvers import prepare
 
 GIB = 1 << 30
-_FEW, _MANY = 5, 45
+# Both solves are long enough to run from sliced copies, or their difference would be too small.
+_FEW, _MANY = 20, 60
 
 
 def medians(measures: dict[str, Callable[[], float]], runs: int = 5) -> dict[str, float]:
@@ -43,9 +42,7 @@ def iteration_timer(A: Any, tiles: int, groups: int) -> Iterator[Callable[[], fl
             few, many = (solver.solve() for solver in solvers)
             return float((many.host_seconds["run"] - few.host_seconds["run"]) / (many.iterations - few.iterations))
 
-        # Until the short solve too has made its sliced copies, the difference would be too small.
-        for _ in range(math.ceil(HOT_RUNS / _FEW)):
-            measure()
+        measure()
         yield measure
 
 

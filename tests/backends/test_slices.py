@@ -47,6 +47,14 @@ def after_its_neighbour(y, x, values, columns, starts, rows):
         y[rows[k]] = total
 
 
+def all_pairs(y, x, values, columns, starts, rows):
+    for k in range(len(rows)):
+        total = y[k]
+        for entry in range(len(values)):
+            total = total + values[entry] * x[columns[entry]]
+        y[k] = total
+
+
 @pytest.fixture
 def copies(monkeypatch):
     """For each sliced copy that gets made, which tiles it serves."""
@@ -63,7 +71,7 @@ def copies(monkeypatch):
 
 @pytest.fixture
 def at_once(monkeypatch):
-    monkeypatch.setattr(sliced, "_MIN_ELEMENTS", 0)
+    monkeypatch.setattr(sliced, "_MIN_BYTES", 0)
     monkeypatch.setattr(supersteps, "HOT_RUNS", 1)
 
 
@@ -132,6 +140,10 @@ class TestAtOnce:
         assert_same_bits_as_python(product, tiles)
         assert copies == [[True, False]]
 
+    def test_rows_that_share_their_entries_get_no_copy_each(self, copies):
+        assert_same_bits_as_python(all_pairs, [make_tile(np.random.default_rng(0), [2] * 40)])
+        assert copies == [[False]]
+
     @pytest.mark.parametrize("function", [running_total, substitution, after_its_neighbour])
     def test_rows_that_depend_on_each_other_keep_their_order(self, function):
         rng = np.random.default_rng(0)
@@ -151,10 +163,13 @@ def test_a_solver_makes_one_copy_when_it_runs_long_and_another_for_new_values(co
     A = sparse.random_array((4000, 4000), density=0.005, rng=rng, format="csr") + 4 * sparse.eye_array(4000)
     x = rng.standard_normal(4000)
     short, long = ({"type": "PBiCGStab", "maxIterations": n} for n in (3, 20))
-    ipusim.solve(A, A @ x, short, tiles=8, runtime="inline")
+    with prepare(A, short, tiles=8, runtime="inline") as solver:
+        for _ in range(8):
+            solver.solve(A @ x)
     assert not copies
     with prepare(A, long, tiles=8, runtime="inline") as solver:
         np.testing.assert_allclose(solver.solve(A @ x).x, x, atol=1e-3)
+        np.testing.assert_allclose(solver.solve(A @ -x).x, -x, atol=1e-3)
         assert len(copies) == 1
         solver.update(2 * A)
         np.testing.assert_allclose(solver.solve(A @ x).x, x / 2, atol=1e-3)

@@ -75,7 +75,7 @@ class NativeCodelet:
             if (needed := scratch_bytes(together)) > len(self._scratch):
                 self._scratch = np.empty(needed, np.uint8)
             calls.append(self._team.call(together, self._scratch))
-        if hot and self._sliced and self._sliced.repays(alone):
+        if self._sliced and self._sliced.repays(alone, hot):
             call, alone = self._sliced.take(alone)
             calls.append(call)
         return [*calls, self._main.call(alone)]

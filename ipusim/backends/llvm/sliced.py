@@ -15,10 +15,11 @@ from ipusim.ir.code import Block, Kernel
 from ipusim.ir.layout import offsets_of
 from ipusim.ir.program import Variable
 
-# A tile whose slices would be mostly padding is left as it is. This also bounds the memory of a copy.
-_MAX_GROWTH = 2
-# With fewer values and indices than this, a product is too quick to repay compiling two more kernels.
-_MIN_ELEMENTS = 1 << 17
+# A tile is left as it is if its slices would be mostly padding, or much larger than its matrix, as when rows overlap.
+_MAX_PADDED = 2
+_MAX_GROWTH = 3
+# With a smaller matrix, a product is too quick to repay compiling two more kernels.
+_MIN_BYTES = 1 << 18
 
 
 class _Kernels(NamedTuple):
@@ -41,8 +42,8 @@ class SlicedProduct:
         self._matrix = sorted(buffer.id for buffer in matrix_buffers(body))
         self._copies: dict[tuple[Any, ...], _Copy] = {}
 
-    def repays(self, launch: Launch) -> bool:
-        return sum(int(launch.operands[number].parts[:, 1].sum()) for number in self._matrix) >= _MIN_ELEMENTS
+    def repays(self, launch: Launch, hot: bool) -> bool:
+        return launch.key(self._matrix) in self._copies or (hot and self._stored(launch).sum() >= _MIN_BYTES)
 
     def take(self, launch: Launch) -> tuple[NativeCall, Launch]:
         """A call for those tiles of a rehearsed launch that suit, and the launch of the rest."""
@@ -62,10 +63,16 @@ class SlicedProduct:
         native = partial(NativeKernel, self._backend, self._kernel)
         return _Kernels(native(packer, hot=False), native(runner))
 
+    def _stored(self, launch: Launch) -> np.ndarray:
+        """The bytes of the matrix that each tile has for itself."""
+        own = (launch.operands[number] for number in self._matrix if self._kernel.buffers[number].kind == "tile")
+        return sum((operand.parts[:, 1] * operand.data.itemsize for operand in own), np.zeros_like(launch.tiles))
+
     def _pack(self, launch: Launch) -> _Copy:
         measured = np.zeros((len(launch.tiles), COLUMNS), np.int64)
         chain([self._compiled.packer.call(launch, measured)])()
-        chosen = (measured[:, CONFLICTS] == 0) & (WIDTH * measured[:, STEPS] < _MAX_GROWTH * measured[:, ENTRIES])
+        chosen = (measured[:, CONFLICTS] == 0) & (WIDTH * measured[:, STEPS] < _MAX_PADDED * measured[:, ENTRIES])
+        chosen &= measured[:, BYTES] <= _MAX_GROWTH * self._stored(launch)
         offsets, table = offsets_of(measured[chosen, BYTES]), np.zeros_like(measured[chosen])
         memory = np.zeros(offsets[-1], np.uint8)
         table[:, ADDRESS] = memory.ctypes.data + offsets[:-1]
