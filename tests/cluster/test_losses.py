@@ -137,7 +137,10 @@ def test_killed_driver_leaves_nothing_and_is_resumed_on_other_groups(nodes, tmp_
 def interrupt_endless_codelet(directory, options, processes, prefix=()):
     """It should take under 2 s, but the limit must hold on a busy machine."""
     (script := Path(directory) / "endless.py").write_text(ENDLESS.format(options=options))
-    with subprocess.Popen([*prefix, sys.executable, script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as driver:
+    # Tests that were started in the background would otherwise hand the driver an ignored SIGINT.
+    as_in_a_terminal = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command, pipe = [*prefix, sys.executable, script], subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, preexec_fn=as_in_a_terminal) as driver:
         try:
             assert driver.stdout.readline() == b"started\n"
             time.sleep(1)
