@@ -142,11 +142,12 @@ class _WorkCounter:
                 f"{compute.where}: codelet '{kernel.name}' prints, or has a loop or branch that depends on an input or "
                 "on computed values, so its cost is not known in advance. Run the program."
             )
-        chosen, which = _representatives(self._launch(compute, tiles, split.reads), split.reads)
+        launch = self._launch(compute, tiles, split.reads)
+        chosen, which = _representatives(launch, split.reads)
         tally = np.zeros((len(chosen), len(counted.work)), np.int64)
         module = write_module(kernel.buffers, split.rehearsal, self._backend.workers)
         rehearsal = NativeKernel(self._backend, kernel, module, hot=False)
-        chain([rehearsal.call(self._launch(compute, tiles[chosen], split.reads), tally)])()
+        chain([rehearsal.call(launch.only(chosen), tally)])()
         return np.asarray(tally @ counted.work)[which]
 
     def _launch(self, compute: Compute, tiles: np.ndarray, reads: frozenset[int]) -> Launch:

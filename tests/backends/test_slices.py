@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from harness import assert_same_bits, examples
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -106,15 +107,13 @@ def assert_same_bits_as_python(function, tiles):
     for tile in tiles * 2:
         with np.errstate(all="ignore"):
             function(*tile)
-    expected = np.concatenate([tile[0] for tile in tiles])
-    np.testing.assert_array_equal(actual, expected)
-    np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+    assert_same_bits(actual, np.concatenate([tile[0] for tile in tiles]))
 
 
 @pytest.mark.usefixtures("at_once")
 class TestAtOnce:
     def test_ragged_rows(self):
-        @settings(max_examples=25, derandomize=True, deadline=None)
+        @examples(25)
         @given(st.lists(st.lists(st.integers(0, 12), max_size=40), max_size=4), st.integers(0, 99))
         def check(lengths, seed):
             rng = np.random.default_rng(seed)

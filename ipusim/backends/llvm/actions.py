@@ -79,7 +79,7 @@ def _differ() -> Function:
         row = out.at(pairs, "[3 x i64]", number)
         sides = [f"ptr {out.at(data, 'i8', out.word(row, side))}" for side in range(2)]
         order = out.call("i32", LIBRARY_PREFIX + "memcmp", *sides, f"i64 {out.word(row, 2)}")
-        out.do(f"store i64 {out.let(f'sext i32 {order} to i64')}, ptr {out.at(row, 'i64', 2)}")
+        out.set_word(row, 2, out.let(f"sext i32 {order} to i64"))
     return out
 
 

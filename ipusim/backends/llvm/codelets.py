@@ -68,10 +68,9 @@ class NativeCodelet:
             self._sliced.forget(variable)
 
     def _calls(self, launch: Launch, hot: bool) -> list[NativeCall]:
-        findings, calls = self._rehearse(launch), []
-        alone = launch.only(findings.alone) if len(findings.teams) else launch
+        findings, calls, alone = self._rehearse(launch), [], launch
         if self._team and len(findings.teams):
-            together = launch.only(findings.teams.reshape(-1))
+            together, alone = launch.only(findings.teams.reshape(-1)), launch.only(findings.alone)
             if (needed := scratch_bytes(together)) > len(self._scratch):
                 self._scratch = np.empty(needed, np.uint8)
             calls.append(self._team.call(together, self._scratch))

@@ -186,8 +186,8 @@ class TileFunction(Function):
         kind = type_of(check.index.dtype)
         with self.leave_unless(self.let(f"icmp ult {kind} {self.one(check.index)}, {self.one(check.bound)}")):
             tile = cast(self, "%tile", INT32, INT64)
-            for word, value in enumerate((len(self.reports), tile, index, bound), FAILED_CHECK):
-                self.do(f"store i64 {value}, ptr {self.at('%status', 'i64', word)}")
+            for word, value in enumerate((str(len(self.reports)), tile, index, bound), FAILED_CHECK):
+                self.set_word("%status", word, value)
             self.do(f"ret i32 {CHECK_FAILED}")
         self.reports.append(check)
 

@@ -19,7 +19,7 @@ _CURSOR, _PACE, _COUNT, _LINES = range(4)
 def make_state(out: Function, burst: int) -> str:
     state = out.variable(f"[{_LINES + _MAX_LINES + burst} x i64]", None)
     for word, value in ((_CURSOR, 0), (_PACE, burst << _FRACTION_BITS), (_COUNT, 0)):
-        out.do(f"store i64 {value}, ptr {out.at(state, 'i64', word)}")
+        out.set_word(state, word, value)
     return state
 
 
@@ -37,12 +37,12 @@ def list_lines(out: Function, state: str, ranges: Sequence[tuple[str, str]], bur
     needed = out.let(f"udiv i64 {out.let(f'shl i64 {count}, {_FRACTION_BITS}')}, {out.let(f'or i64 {passes}, 1')}")
     pace = out.let(f"select i1 {first}, i64 {pace}, i64 {out.let(f'add i64 {needed}, 1')}")
     for word, value in ((_CURSOR, "0"), (_PACE, pace), (_COUNT, count)):
-        out.do(f"store i64 {value}, ptr {out.at(state, 'i64', word)}")
+        out.set_word(state, word, value)
 
 
 def fetch_some(out: Function, state: str, burst: int) -> None:
     cursor = out.word(state, _CURSOR)
-    out.do(f"store i64 {out.let(f'add i64 {cursor}, {out.word(state, _PACE)}')}, ptr {out.at(state, 'i64', _CURSOR)}")
+    out.set_word(state, _CURSOR, out.let(f"add i64 {cursor}, {out.word(state, _PACE)}"))
     place = out.at(state, "i64", _least(out, out.let(f"lshr i64 {cursor}, {_FRACTION_BITS}"), out.word(state, _COUNT)))
     for number in range(burst):
         line = out.word(place, _LINES + number, "ptr")
@@ -57,7 +57,7 @@ def _define_lister(module: Function) -> None:
     stop = _least(out, out.let(f"add i64 %count, {lines}"), _MAX_LINES)
     with out.loop("%count", stop, hint=_ROLLED) as line:
         offset = out.let(f"mul i64 {out.let(f'sub i64 {line}, %count')}, {_LINE}")
-        out.do(f"store i64 {out.let(f'add i64 {start}, {offset}')}, ptr {out.at('%table', 'i64', line)}")
+        out.set_word("%table", line, out.let(f"add i64 {start}, {offset}"))
     out.do(f"ret i64 {stop}")
     header = "internal i64 @list_range(ptr %table, i64 %count, ptr %address, i64 %size) noinline nounwind"
     module.declarations[out.text(header)] = None

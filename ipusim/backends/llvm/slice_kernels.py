@@ -61,8 +61,7 @@ class _Runner(LaneFunction):
         rows = describe(loop)
         with self.loop(self.index(loop.start), self.index(loop.stop), WIDTH, ROLLED):
             header = self._take(_HEADER * INT32.itemsize)
-            numbers = (self._integer(header, _NUMBERS + lane) for lane in range(WIDTH))
-            self.apart[loop.out] = [[cast(self, number, INT32, loop.out.dtype)] for number in numbers]
+            self.apart[loop.out] = [[self._integer(header, _NUMBERS + lane)] for lane in range(WIDTH)]
             for statement in loop.body:
                 if statement is rows.entries:
                     self._entries(rows, header)
@@ -125,13 +124,13 @@ class _Packer(TileFunction):
     def _survey(self, rows: RowLoop, row: str, last_place: str) -> None:
         start = self.index(rows.entries.start)
         length = self._pick("smax", self.let(f"sub i64 {self.index(rows.entries.stop)}, {start}"), "0")
-        self._put(self.starts, row, start)
-        self._put(self.lengths, row, length)
+        self.set_word(self.starts, row, start)
+        self.set_word(self.lengths, row, length)
         self._add("%tally", ENTRIES, length)
         places = [self.index(place) for place in rows.places]
         conflict = self.let(f"icmp sle i64 {self._pick('smin', *places)}, {self.word(last_place, 0)}")
         self._add("%tally", CONFLICTS, self.let(f"zext i1 {conflict} to i64"))
-        self._put(last_place, 0, self._pick("smax", *places))
+        self.set_word(last_place, 0, self._pick("smax", *places))
 
     def _sort(self, count: str) -> None:
         """A counting sort of the window's rows by length."""
@@ -140,14 +139,14 @@ class _Packer(TileFunction):
             return self._pick("smin", self.word(self.lengths, row), str(_SORTED_LENGTHS - 1))
 
         with self.loop(0, _SORTED_LENGTHS) as length:
-            self._put(self.buckets, length, "0")
+            self.set_word(self.buckets, length, "0")
         with self.loop(0, count) as row:
             self._add(self.buckets, bucket(row), "1")
-        self._put(total := self.variable("i64"), 0, "0")
+        self.set_word(total := self.variable("i64"), 0, "0")
         with self.loop(0, _SORTED_LENGTHS) as length:
-            self._put(self.buckets, length, self._add(total, 0, self.word(self.buckets, length)))
+            self.set_word(self.buckets, length, self._add(total, 0, self.word(self.buckets, length)))
         with self.loop(0, count) as row:
-            self._put(self.order, self._add(self.buckets, bucket(row), "1"), row)
+            self.set_word(self.order, self._add(self.buckets, bucket(row), "1"), row)
 
     def _slice(self, rows: RowLoop, first: str, position: str, count: str) -> None:
         """A slice that is short of rows repeats its last."""
@@ -182,10 +181,7 @@ class _Packer(TileFunction):
     def _pick(self, which: str, *values: str) -> str:
         return functools.reduce(lambda a, b: self.call("i64", f"llvm.{which}.i64", f"i64 {a}", f"i64 {b}"), values)
 
-    def _put(self, array: str, index: str | int, value: str) -> None:
-        self.do(f"store i64 {value}, ptr {self.at(array, 'i64', index)}")
-
     def _add(self, array: str, index: str | int, amount: str) -> str:
         """Gives the value from before."""
-        self._put(array, index, self.let(f"add i64 {(before := self.word(array, index))}, {amount}"))
+        self.set_word(array, index, self.let(f"add i64 {(before := self.word(array, index))}, {amount}"))
         return before

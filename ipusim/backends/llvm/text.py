@@ -67,6 +67,9 @@ class Function:
     def word(self, base: str, index: str | int, kind: str = "i64") -> str:
         return self.let(f"load {kind}, ptr {self.at(base, 'i64', index)}")
 
+    def set_word(self, base: str, index: str | int, value: str | int) -> None:
+        self.do(f"store i64 {value}, ptr {self.at(base, 'i64', index)}")
+
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
 
