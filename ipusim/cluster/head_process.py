@@ -40,7 +40,10 @@ def start_node(directory: str, cpus: int, dashboard: bool, port: int | None, das
         no_monitor=not dashboard,
         include_log_monitor=dashboard,  # type: ignore[arg-type]
     )
-    return Node(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
+    node = Node(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
+    # Without this file, Ray gives a job the address of whichever head it finds in the host's process list.
+    utils.write_ray_address(node.gcs_address, parameters.temp_dir)
+    return node
 
 
 def is_running(process: psutil.Process) -> bool:
