@@ -12,41 +12,64 @@ from ipusim.compiler.counting import add_counters
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy
 
+_NAP_SECONDS = 1e-4
+
 
 class ReferenceBackend(Backend):
+    """A backend whose actions are Python functions, and whose kernels are interpreted."""
+
     def interpreter(self, launch: Launch) -> Interpreter:
         return Interpreter(self, launch)
 
     def launch(self, launch: Launch) -> Prepared:
-        interpreter, fused = self.interpreter(launch), fused_work(launch, self.workers)
-        counted = None if fused else add_counters(launch.kernel.body)
-        tally = np.zeros((len(launch.tiles), len(counted.work) if counted else 0), np.int64)
+        work = fused_work(launch, self.workers)
+        if work is None:
+            return self._counted_launch(launch)
+        interpreter = self.interpreter(launch)
 
         def run() -> None:
             for row in range(len(launch.tiles)):
-                interpreter.run(counted.body if counted else launch.kernel.body, row)
+                interpreter.run(launch.kernel.body, row)
+
+        return Prepared(lambda hot: [run], work)
+
+    def _counted_launch(self, launch: Launch) -> Prepared:
+        """A codelet, which counts its own work as it runs."""
+        interpreter = self.interpreter(launch)
+        counted = add_counters(launch.kernel.body)
+        tally = np.zeros((len(launch.tiles), len(counted.work)), np.int64)
+
+        def run() -> None:
+            for row in range(len(launch.tiles)):
+                interpreter.run(counted.body, row)
                 tally[row] = interpreter.tally
 
-        if fused:
-            return Prepared(lambda hot: [run], fused)
-        assert counted
         return Prepared(lambda hot: [run], lambda: tally @ counted.work, tally)
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> Action:
-        read, written = expand_ranges(blocks[:, 0], blocks[:, 2]), expand_ranges(blocks[:, 1], blocks[:, 2])
-        return lambda: target.__setitem__(written, source[read])
+        source_starts, target_starts, lengths = blocks.T
+        read = expand_ranges(source_starts, lengths)
+        written = expand_ranges(target_starts, lengths)
+
+        def run() -> None:
+            target[written] = source[read]
+
+        return run
 
     def wait(self, leader: np.ndarray, follower: np.ndarray, lead: int) -> Action:
         def run() -> None:
             while leader[0] - follower[0] < lead:
                 if self.cancelled[0]:
                     raise Cancelled
-                time.sleep(1e-4)
+                time.sleep(_NAP_SECONDS)
 
         return run
 
     def post(self, counter: np.ndarray) -> Action:
-        return lambda: np.add(counter, 1, out=counter)
+        def run() -> None:
+            np.add(counter, 1, out=counter)
+
+        return run
 
     def chain(self, actions: Sequence[Action]) -> Callable[[], None]:
         def run() -> None:

@@ -1,11 +1,12 @@
 """The native backend. A superstep is one call into code that LLVM compiled for the host."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
 from ipusim.backends.fused import fused_work
-from ipusim.backends.interface import Backend, Launch, Prepared
+from ipusim.backends.interface import Action, Backend, Launch, Prepared
 from ipusim.backends.llvm.binding import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet
 from ipusim.backends.llvm.kernels import write_module
@@ -47,8 +48,8 @@ class LlvmBackend(Backend):
     def post(self, counter: np.ndarray) -> NativeCall:
         return NativeCall(action_address("post"), counter, 0, 0)
 
-    def chain(self, actions: Sequence[NativeCall]) -> Callable[[], None]:
-        return chain(actions)
+    def chain(self, actions: Sequence[Action]) -> Callable[[], None]:
+        return chain(cast(Sequence[NativeCall], actions))
 
     def forget(self, variable: Variable) -> None:
         for codelet in self._codelets.values():

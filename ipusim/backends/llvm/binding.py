@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.backends.interface import Backend, Cancelled, Launch, check_failure
-from ipusim.backends.llvm import kernels
+from ipusim.backends.llvm import frames, kernels
 from ipusim.backends.llvm.actions import ACTIONS, write_actions
 from ipusim.backends.llvm.native import load
 from ipusim.ir.code import Check, Kernel, Print
@@ -30,6 +30,9 @@ class NativeCall:
     holds: Any = None
     failure: Callable[[], Exception] | None = None
 
+    def __call__(self) -> None:
+        chain([self])()
+
 
 @functools.cache
 def action_address(name: str) -> int:
@@ -48,7 +51,7 @@ def chain(calls: Sequence[NativeCall]) -> Callable[[], None]:
     def run() -> None:
         if outcome := native(address, 0, count):
             failure = calls[table[-1, 0]].failure
-            raise failure() if failure and outcome == kernels.CHECK_FAILED else Cancelled()
+            raise failure() if failure and outcome == frames.CHECK_FAILED else Cancelled()
 
     return run
 
@@ -64,14 +67,14 @@ class NativeKernel:
 
     def call(self, launch: Launch, tally: np.ndarray | None = None) -> NativeCall:
         def failure() -> Exception:
-            number, tile, index, bound = status[kernels.FAILED_CHECK :].tolist()
+            number, tile, index, bound = status[frames.FAILED_CHECK :].tolist()
             check = self._reports[number]
             assert isinstance(check, Check)
             return check_failure(launch, check, tile, index, bound)
 
-        status = np.zeros(kernels.FAILED_BOUND + 1, np.int64)
-        status[kernels.CANCEL_FLAG] = self._backend.cancelled.ctypes.data
-        status[kernels.PRINTER] = ctypes.cast(self._printer or 0, ctypes.c_void_p).value or 0
+        status = np.zeros(frames.STATUS_WORDS, np.int64)
+        status[frames.CANCEL_FLAG] = self._backend.cancelled.ctypes.data
+        status[frames.PRINTER] = ctypes.cast(self._printer or 0, ctypes.c_void_p).value or 0
         arrays = [status, launch.tiles, status if tally is None else tally]
         arrays += [array for operand in launch.operands for array in (operand.data, operand.parts)]
         return NativeCall(self._function, _addresses(arrays), 0, len(launch.tiles), (arrays, self), failure)

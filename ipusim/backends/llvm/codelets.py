@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.backends.interface import Backend, Launch, Operand, Prepared
-from ipusim.backends.llvm.binding import NativeCall, NativeKernel, call_action, chain
+from ipusim.backends.interface import Action, Backend, Launch, Operand, Prepared
+from ipusim.backends.llvm.binding import NativeKernel, call_action, chain
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.backends.llvm.lockstep import scratch_bytes, write_team_module
 from ipusim.backends.llvm.row_loops import only_row_loops
@@ -67,8 +67,9 @@ class NativeCodelet:
         if self._sliced:
             self._sliced.forget(variable)
 
-    def _calls(self, launch: Launch, hot: bool) -> list[NativeCall]:
-        findings, calls, alone = self._rehearse(launch), [], launch
+    def _calls(self, launch: Launch, hot: bool) -> list[Action]:
+        findings, alone = self._rehearse(launch), launch
+        calls: list[Action] = []
         if self._team and len(findings.teams):
             together, alone = launch.only(findings.teams.reshape(-1)), launch.only(findings.alone)
             if (needed := scratch_bytes(together)) > len(self._scratch):

@@ -12,6 +12,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipusim.backends.llvm import prefetch
+from ipusim.backends.llvm.frames import (
+    ARGUMENTS,
+    CANCEL_FLAG,
+    CANCELLED,
+    CHECK_FAILED,
+    FAILED_CHECK,
+    PRINTER,
+    STATUS,
+    TALLY,
+    TILES,
+)
 from ipusim.backends.llvm.matrix_unit import multiply
 from ipusim.backends.llvm.operations import cast, operation
 from ipusim.backends.llvm.serial import serialize
@@ -19,11 +30,6 @@ from ipusim.backends.llvm.text import Function, literal, type_of
 from ipusim.ir import code
 from ipusim.ir.code import Atom, Block, Buffer, Const, Reg
 from ipusim.ir.types import BOOL, INT32, INT64, TWOFLOAT32, DType
-
-STATUS, TILES, TALLY, ARGUMENTS = range(4)
-# The words of a launch's status.
-CANCEL_FLAG, PRINTER, FAILED_CHECK, FAILED_TILE, FAILED_INDEX, FAILED_BOUND = range(6)
-CANCELLED, CHECK_FAILED = 1, 2
 
 ROLLED = '!{!"llvm.loop.unroll.disable"}'
 _SCALAR = ROLLED + ', !{!"llvm.loop.vectorize.width", i32 1}, !{!"llvm.loop.interleave.count", i32 1}'

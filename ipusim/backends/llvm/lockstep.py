@@ -5,7 +5,8 @@ afterwards. In between, one index load and one branch serve all its tiles. No ti
 """
 
 from ipusim.backends.interface import Launch
-from ipusim.backends.llvm.kernels import TALLY, Module
+from ipusim.backends.llvm.frames import TALLY
+from ipusim.backends.llvm.kernels import Module
 from ipusim.backends.llvm.lanes import VECTOR, WIDTH, WORDS, LaneFunction, fits_lanes
 from ipusim.backends.llvm.serial import serialize
 from ipusim.backends.llvm.text import Function
