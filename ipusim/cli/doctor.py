@@ -38,13 +38,11 @@ def doctor() -> None:
 
 
 def _platform() -> str:
-    import psutil
-
-    from ipusim.cluster.head import usable_cores
+    from ipusim.host_limits import usable_cores, usable_memory
 
     if platform.system() not in ("Linux", "Darwin"):
         raise OSError(f"{platform.system()} is not supported.")
-    host = f"{usable_cores()} cores, {psutil.virtual_memory().total / _GIB:.0f} GiB"
+    host = f"{usable_cores()} cores, {usable_memory() / _GIB:.0f} GiB"
     return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {host}"
 
 

@@ -14,7 +14,7 @@ import typer
 from ipusim.errors import RunError
 
 if TYPE_CHECKING:
-    from ipusim.cluster.jobs import Job, Jobs
+    from ipusim.cluster.jobs.client import Job, Jobs
 
 __all__ = ["register"]
 
@@ -49,8 +49,9 @@ def cluster(
     dashboard_port: Annotated[int, typer.Option(min=1, max=65535, help="The dashboard's port.")] = _DASHBOARD_PORT,
 ) -> None:
     """Run a Ray head with its dashboard on this machine's loopback interface, until interrupted."""
-    from ipusim.cluster.head import Head, usable_cores
-    from ipusim.cluster.settings import user_token_file
+    from ipusim.cluster.startup.head import Head
+    from ipusim.cluster.startup.settings import user_token_file
+    from ipusim.host_limits import usable_cores
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -88,7 +89,7 @@ def submit(
     ] = None,
 ) -> None:
     """Run a solve or a Python script on a Ray cluster: upload its input, show its log and bring back its files."""
-    from ipusim.cluster.job_bundle import Bundle
+    from ipusim.cluster.jobs.bundle import Bundle
 
     bundle = Bundle(command, files or (), shared or ())
     jobs = _open(address)
@@ -144,7 +145,7 @@ def stop(job_id: JobId, address: Address = _LOCAL_DASHBOARD) -> None:
 
 
 def _open(address: str) -> "Jobs":
-    from ipusim.cluster.jobs import Jobs
+    from ipusim.cluster.jobs.client import Jobs
 
     return Jobs(address)
 

@@ -8,11 +8,11 @@ from itertools import compress
 from typing import Any
 
 import ray
-from ray._private.state import available_resources_per_node
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from ipusim.cluster.packing import Room, pack
+from ipusim.cluster.ray_internals import free_resources_per_node, node_answers
 from ipusim.compiler.executable import Executable
 from ipusim.errors import RunError
 
@@ -75,7 +75,7 @@ def place(executable: Executable, groups: int | None, recovering: bool) -> Place
         )
     began, told = time.monotonic(), False
     while True:
-        available, waited = available_resources_per_node(), time.monotonic() - began
+        available, waited = free_resources_per_node(), time.monotonic() - began
         free = [_room(available.get(key, {})) for key in nodes]
         count = _most_groups(free, memory, wanted if waited < _SETTLE_SECONDS else least, wanted)
         if count and (placement := _reserve(executable, count, list(nodes.values()), free)):
@@ -111,21 +111,7 @@ def _reserve(executable: Executable, groups: int, nodes: list[Any], free: list[R
 
 
 def _answers(node: dict[str, Any]) -> bool:
-    """Ray goes on listing a dead node as alive for a while. A task would also tell, but must wait for a new process."""
-    import grpc
-    from ray._common.network_utils import build_address
-    from ray._private.grpc_utils import init_grpc_channel
-    from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
-
-    address = build_address(node["NodeManagerAddress"], node["NodeManagerPort"])
-    with init_grpc_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        try:
-            raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
-            request = node_manager_pb2.GetSystemConfigRequest()  # type: ignore[attr-defined]
-            raylet.GetSystemConfig(request, timeout=_PROBE_SECONDS)
-        except grpc.RpcError as error:
-            return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
-    return True
+    return node_answers(node["NodeManagerAddress"], node["NodeManagerPort"], _PROBE_SECONDS)
 
 
 def _most_groups(rooms: list[Room], memory: int, least: int, most: int) -> int:

@@ -1,15 +1,14 @@
 """Chooses where a program runs, and starts its controller there."""
 
-import os
 import sys
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ipusim.backends import BACKENDS
-from ipusim.cluster.head import usable_cores
 from ipusim.cluster.startup import Connection, connect
 from ipusim.compiler.executable import Executable
 from ipusim.errors import InputError, RunError
+from ipusim.host_limits import usable_cores, usable_memory
 from ipusim.runtime.controller import Controller
 from ipusim.runtime.crew import InlineCrew
 from ipusim.runtime.store import Shelf
@@ -95,7 +94,7 @@ class _InlineEngine:
         self.shelf, self.groups = Shelf(), 1
         try:
             # The arena is given its pages only when they are touched, so asking for too many would not fail here.
-            if executable.data_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+            if executable.data_bytes > usable_memory():
                 raise MemoryError
             self._crew = InlineCrew(executable, where.backend, where.checks)
         except MemoryError:

@@ -1,8 +1,7 @@
 """Refusals that every format shares. `where` names the argument, the file, or the file and line."""
 
-import psutil
-
 from ipusim.errors import InputError
+from ipusim.host_limits import available_memory
 
 # Triplets and their compressed copy are alive together, and no use of a matrix needs fewer than a few vectors.
 _BYTES_PER_ENTRY = 32
@@ -25,7 +24,7 @@ def non_finite_error(where: str, what: str) -> InputError:
 
 
 def require_memory(where: str, promise: str, needed_bytes: int) -> None:
-    available = psutil.virtual_memory().available
+    available = available_memory()
     if needed_bytes > available:
         raise InputError(
             f"{where}: {promise} would need about {needed_bytes >> 20:,} MiB of memory, and {available >> 20:,} MiB "

@@ -4,7 +4,6 @@ The careful parser defines the grammar and explains faults. Arrow's CSV parser, 
 nothing, takes the blocks of a large file first; any block that it cannot vouch for goes to the careful one.
 """
 
-import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipusim.errors import InputError
+from ipusim.host_limits import usable_cores
 
 from ._checks import at_line
 from ._numbers import parse_integer, parse_real, quote
@@ -86,7 +86,7 @@ def _parse_carefully(lines: list[bytes], layout: Layout, name: str, first_line: 
 
 
 def _attempt_in_threads(blocks: Iterable[bytes], layout: Layout) -> Iterator[tuple[bytes, Columns | None]]:
-    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     pending: deque[tuple[bytes, Future[Columns | None]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for block in blocks:

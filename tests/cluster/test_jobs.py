@@ -15,7 +15,7 @@ import psutil
 import pytest
 from cluster.three_nodes import ISOLATED
 
-from ipusim.cluster.job_bundle import UPLOAD_LIMIT_BYTES, Bundle
+from ipusim.cluster.jobs.bundle import UPLOAD_LIMIT_BYTES, Bundle
 from ipusim.errors import InputError
 
 COMMAND = [sys.executable, "-m", "ipusim"]

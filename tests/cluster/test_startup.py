@@ -53,7 +53,7 @@ def survivors(processes):
 
 
 def test_importing_start_up_or_the_job_commands_does_not_import_ray(tmp_path):
-    run("import ipusim.cli.jobs, ipusim.cluster.job_bundle; assert 'ray' not in sys.modules", tmp_path)
+    run("import ipusim.cli.jobs, ipusim.cluster.jobs.bundle; assert 'ray' not in sys.modules", tmp_path)
 
 
 def test_bad_addresses_are_diagnosed(tmp_path):
@@ -197,7 +197,7 @@ def test_killed_driver_leaves_nothing(tmp_path):
 def test_joins_by_address_with_the_right_token_and_reuses_the_callers_ray(tmp_path):
     done = run(
         """
-        from ipusim.cluster.head import Head
+        from ipusim.cluster.startup.head import Head
         head = Head(1, dashboard=False)
         head.wait_until_ready()
         assert "needs its token" in refusal(RunError, head.address)

@@ -3,7 +3,6 @@
 import atexit
 import faulthandler
 import logging
-import os
 import signal
 import sys
 import threading
@@ -11,20 +10,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ipusim.cluster.address import check_joinable
-from ipusim.cluster.head import Head, usable_cores
-from ipusim.cluster.settings import (
+from ipusim.cluster import ray_internals
+from ipusim.cluster.startup.address import check_joinable
+from ipusim.cluster.startup.head import Head
+from ipusim.cluster.startup.settings import (
     driver_settings,
     environment,
-    forget_token,
     login_hint,
-    loopback,
-    replaced,
     user_token_file,
 )
 from ipusim.errors import RunError
-
-__all__ = ["Connection", "connect", "loopback"]
+from ipusim.host_limits import usable_cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +67,7 @@ def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = Fals
     kept, so it may then have fewer CPUs than asked for, or no dashboard.
     """
     global _session
-    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-        address = os.environ.get("RAY_ADDRESS")
+    address = address or ray_internals.enclosing_job_address()
     with _lock:
         if _session is not None and (
             _session.identity != _identity()  # The caller shut it down.
@@ -117,9 +112,7 @@ def _check_same_cluster(address: str) -> None:
 def _describe(head: Head | None) -> Connection:
     if head is not None:
         return Connection(True, head.dashboard_url, head.login_hint)
-    from ray._private.worker import get_dashboard_url
-
-    url = get_dashboard_url()
+    url = ray_internals.connected_dashboard()
     return Connection(False, f"http://{url}" if url else None, login_hint(user_token_file()))
 
 
@@ -157,14 +150,9 @@ def _driver(settings: Mapping[str, str]) -> Iterator[None]:
 
 def _initialise(address: str) -> None:
     import ray
-    from ray._private import ray_constants, worker
 
     try:
-        with (
-            replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-            # This prints news of dead workers to standard output, even with log_to_driver off.
-            replaced(worker, "listen_error_messages", lambda *_: None),
-        ):
+        with ray_internals.quiet_driver():
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError) as error:
         ray.shutdown()
@@ -182,7 +170,7 @@ def _end_session() -> None:
 
             with environment({}):
                 ray.shutdown()
-            forget_token()
+            ray_internals.forget_token()
     finally:
         if session.head is not None:
             session.head.stop()

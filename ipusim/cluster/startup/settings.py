@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from ipusim.cluster import ray_internals
 from ipusim.errors import InputError
 
 # Ray appends up to 71 bytes to its directory to name a socket, and the whole may have 103.
@@ -85,38 +86,11 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
-
-
-def forget_token() -> None:
-    """Ray keeps the first token that it reads, whatever the environment says later."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
-
-    AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextmanager
 def driver_settings(settings: Mapping[str, str]) -> Iterator[None]:
-    """Import Ray and make this process ready to talk to a cluster, with `settings` in its environment.
-
-    Ray reads two switches once, on import, which may be long past. So they are set in its module instead: one stops
-    it from probing a public address to learn its own, the other from rebuilding the workers' packages under `uv run`.
-    """
-    with environment(settings):
-        from ray._private import ray_constants
-
-        forget_token()
-        with (
-            replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
-            replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        ):
-            yield
+    """Import Ray and make this process ready to talk to a cluster, with `settings` in its environment."""
+    with environment(settings), ray_internals.without_probe_or_uv():
+        ray_internals.forget_token()
+        yield
 
 
 @contextmanager

@@ -19,14 +19,14 @@ from typing import Any, TextIO
 from urllib.parse import quote, urlsplit
 
 import requests
-from ray._private import ray_constants
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobDetails, JobSubmissionClient
+from ray.job_submission import JobDetails
 
-from ipusim.cluster.address import PATIENCE_SECONDS, NoHeadError, host_and_port, reach_head, token_refused
-from ipusim.cluster.job_bundle import Bundle
-from ipusim.cluster.job_entry import CAPTURED_STDOUT, results_name
-from ipusim.cluster.settings import environment
+from ipusim.cluster import ray_internals
+from ipusim.cluster.jobs.bundle import Bundle
+from ipusim.cluster.jobs.entry import CAPTURED_STDOUT, results_name
+from ipusim.cluster.startup.address import PATIENCE_SECONDS, NoHeadError, host_and_port, reach_head, token_refused
+from ipusim.cluster.startup.settings import environment
 from ipusim.errors import InputError, RunError
 
 _COMMAND_KEY = "ipusim_command"
@@ -61,15 +61,6 @@ class _NoDashboardError(RunError):
     pass
 
 
-class _Client(JobSubmissionClient):
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:  # type: ignore[override]
-        """Ray sets no time limits, and would send even loopback requests, token and all, to a configured proxy."""
-        options.setdefault("timeout", PATIENCE_SECONDS if endpoint == "/api/version" else _ANSWER_SECONDS)
-        if (host := urlsplit(self._address).hostname) in ("127.0.0.1", "localhost", "::1"):
-            options["proxies"] = {"no_proxy": host}
-        return super()._do_request(method, endpoint, **options)
-
-
 class Jobs:
     """The ipusim jobs of one cluster. `address` is its dashboard's URL, or the HOST:PORT of the dashboard or head."""
 
@@ -92,7 +83,14 @@ class Jobs:
         self.url = url.rstrip("/")
         # Ray would let these variables override the address.
         with self._diagnosed(), environment({"RAY_ADDRESS": "", "RAY_API_SERVER_ADDRESS": ""}):
-            self._client = _Client(self.url)
+            self._client = ray_internals.job_client(self.url, self._request_options)
+
+    def _request_options(self, endpoint: str) -> dict[str, object]:
+        options: dict[str, object] = {"timeout": PATIENCE_SECONDS if endpoint == "/api/version" else _ANSWER_SECONDS}
+        host = urlsplit(self.url).hostname
+        if host in ("127.0.0.1", "localhost", "::1"):
+            options["proxies"] = {"no_proxy": host}  # Or a configured proxy would get the request, token and all.
+        return options
 
     def submit(self, bundle: Bundle) -> str:
         job_id = f"ipusim-{secrets.token_hex(4)}"
@@ -120,7 +118,9 @@ class Jobs:
 
     def get(self, job_id: str) -> Job:
         with self._diagnosed():
-            response = self._client._do_request("GET", f"/api/jobs/{quote(job_id, safe='') or '-'}")
+            response = ray_internals.dashboard_request(
+                self._client, "GET", f"/api/jobs/{quote(job_id, safe='') or '-'}"
+            )
             if response.status_code != 404:
                 response.raise_for_status()
                 if _is_ours(details := JobDetails(**response.json())):
@@ -174,7 +174,9 @@ class Jobs:
         with tempfile.TemporaryFile() as download:
             with self._diagnosed():
                 query = {"node_id": job.node_id, "filename": results_name(job.id), "lines": -1}
-                response = self._client._do_request("GET", "/api/v0/logs/file", params=query, stream=True)
+                response = ray_internals.dashboard_request(
+                    self._client, "GET", "/api/v0/logs/file", params=query, stream=True
+                )
                 if not response.ok:
                     raise _no_results(job)
                 download.writelines(response.iter_content(1 << 20))
@@ -203,12 +205,10 @@ class Jobs:
 
 
 def _dashboard_of_head(address: str) -> str:
-    found = reach_head(address).internal_kv_get(
-        ray_constants.DASHBOARD_ADDRESS.encode(), ray_constants.KV_NAMESPACE_DASHBOARD, timeout=PATIENCE_SECONDS
-    )
+    found = reach_head(address).dashboard()
     if not found:
         raise RunError(f"The Ray cluster at {address} runs no dashboard, which jobs need. Start it with one.")
-    return f"http://{found.decode()}"
+    return f"http://{found}"
 
 
 def _is_ours(details: JobDetails) -> bool:

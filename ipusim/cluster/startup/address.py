@@ -2,10 +2,10 @@
 
 import os
 import socket
-from typing import Any
 from urllib.parse import urlsplit
 
-from ipusim.cluster.settings import user_token_file
+from ipusim.cluster import ray_internals
+from ipusim.cluster.startup.settings import user_token_file
 from ipusim.errors import InputError, RunError
 
 PATIENCE_SECONDS = 5
@@ -36,18 +36,15 @@ def host_and_port(address: str) -> tuple[str, int]:
     )
 
 
-def reach_head(address: str) -> Any:
+def reach_head(address: str) -> ray_internals.ControlStore:
     """Return a client of the head's control store."""
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.exceptions import AuthenticationError, RayError
 
     try:
         with socket.create_connection(host_and_port(address), PATIENCE_SECONDS) as probe:
             # A gRPC server speaks first. A web server, such as the dashboard, stays silent.
             probe.recv(1)
-        ensure_token_if_auth_enabled(create_token_if_missing=False)
-        return GcsClient(address=address)
+        return ray_internals.ControlStore(address, PATIENCE_SECONDS)
     except AuthenticationError:
         raise token_refused(address) from None
     except (OSError, RayError) as error:
@@ -59,15 +56,12 @@ def reach_head(address: str) -> Any:
 
 def check_joinable(address: str) -> str:
     """Return the address to give to `ray.init`, which needs one of the cluster's nodes to be on this machine."""
-    from ray._private import services
-
     if address == "auto":
         try:
-            address = services.canonicalize_bootstrap_address_or_die(address)
+            address = ray_internals.address_of_local_cluster()
         except ConnectionError:
             raise RunError("Found no running Ray cluster on this machine. Give its address as HOST:PORT.") from None
-    nodes = reach_head(address).get_all_node_info(timeout=PATIENCE_SECONDS)
-    if not {node.hex() for node in nodes} & set(services.find_node_ids()):
+    if not reach_head(address).node_ids() & ray_internals.local_node_ids():
         raise RunError(
             f"The Ray cluster at {address} has no node on this machine, so it cannot be joined from here. "
             "Run the command on one of its nodes, or send it with `ipusim submit`."

@@ -12,13 +12,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ipusim.cluster.settings import login_hint, loopback_settings, make_private_directory, token_settings
+from ipusim.cluster.startup.settings import login_hint, loopback_settings, make_private_directory, token_settings
 from ipusim.errors import InputError, RunError
 
-
-def usable_cores() -> int:
-    """Ray's own count ignores affinity masks, and so is too high under SLURM and taskset."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# The child must run this very copy of ipusim, but what lies beside that copy must not hide any other module.
+_BOOTSTRAP = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import ipusim
+del sys.path[0]
+from ipusim.cluster.startup.head_process import main
+main(sys.argv[2])
+"""
 
 
 class Head:
@@ -58,7 +63,7 @@ class Head:
             "dashboard_port": dashboard_port,
         }
         self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("head_process.py")), json.dumps(options)],
+            [sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).parents[3]), json.dumps(options)],
             env={
                 "RAY_worker_niceness": "0",  # Ray's 15 would let any other program starve the tile groups.
                 **os.environ,

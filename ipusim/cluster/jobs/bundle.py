@@ -9,7 +9,7 @@ from pathlib import Path
 
 import json5
 
-from ipusim.cluster.job_entry import FORMAT_VERSION, MANIFEST
+from ipusim.cluster.jobs.entry import FORMAT_VERSION, MANIFEST
 from ipusim.errors import InputError
 
 # Ray's dashboard refuses requests over 100 MiB.

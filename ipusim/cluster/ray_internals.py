@@ -1,0 +1,211 @@
+"""Every use that ipusim makes of Ray's private names, each behind a small function that says why it is needed.
+
+Any release of Ray may change these names; tests/cluster/test_ray_internals.py then says which. Each function imports
+what it needs, so importing this module does not import Ray.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from subprocess import Popen
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobSubmissionClient
+    from requests import Response
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+# Starting a head
+
+
+@dataclass(frozen=True)
+class StartedHead:
+    """A head whose processes are children of this one."""
+
+    address: str
+    dashboard: str | None
+    essential_processes: list[Popen[bytes]]
+
+
+def start_head(
+    directory: str, cpus: int, memory: int, dashboard: bool, port: int | None, dashboard_port: int | None
+) -> StartedHead:
+    """Start a head without becoming its driver, which `ray.init` cannot do. This changes Ray for the whole process."""
+    from ray._private import utils
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    # Ray's own estimate misses the limit of a nested control group, such as a SLURM job's.
+    utils.estimate_available_memory = lambda: memory
+    if not dashboard:
+        # Seconds of start-up serve only the dashboard: a server that would just gather usage statistics, and the
+        # node agent's metrics, which Ray leaves out when it believes that their packages are not installed.
+        Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+        utils.get_dashboard_dependency_error = lambda: ImportError("no dashboard was asked for")
+
+    parameters = RayParams(
+        num_cpus=cpus,
+        num_gpus=0,
+        resources={"TPU": 0},  # Otherwise a TPU host asks its metadata server.
+        temp_dir=directory,
+        gcs_server_port=port,
+        include_dashboard=dashboard,
+        dashboard_host="127.0.0.1",
+        dashboard_port=dashboard_port,  # type: ignore[arg-type]
+        dashboard_agent_listen_port=0,
+        no_monitor=not dashboard,
+        include_log_monitor=dashboard,  # type: ignore[arg-type]
+    )
+    node = Node(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
+    # Without this file, Ray gives a job the address of whichever head it finds in the host's process list.
+    utils.write_ray_address(node.gcs_address, directory)
+    essential = [node.all_processes[name][0].process for name in ("gcs_server", "raylet")]
+    return StartedHead(node.gcs_address, node.webui_url or None, essential)
+
+
+# Becoming a driver
+
+
+def forget_token() -> None:
+    """Ray keeps the first token that it reads, whatever the environment says later."""
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def without_probe_or_uv() -> Iterator[None]:
+    """Stop Ray from probing a public address to learn its own, and from rebuilding workers' packages under `uv run`.
+
+    Ray reads the variables for these two switches once, on import, which may be long past.
+    """
+    from ray._private import ray_constants
+
+    with (
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
+        yield
+
+
+@contextmanager
+def quiet_driver() -> Iterator[None]:
+    """Keep `ray.init` from handling crashes, and from printing news of dead workers to standard output."""
+    from ray._private import ray_constants, worker
+
+    with (
+        _replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        _replaced(worker, "listen_error_messages", lambda *_: None),
+    ):
+        yield
+
+
+def connected_dashboard() -> str | None:
+    """The HOST:PORT of the dashboard of the cluster that this process is connected to."""
+    from ray._private.worker import get_dashboard_url
+
+    return get_dashboard_url() or None
+
+
+def enclosing_job_address() -> str | None:
+    """The address that Ray gave to the submitted job that this process belongs to, if it belongs to one."""
+    return os.environ.get("RAY_ADDRESS") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None
+
+
+# Looking at a cluster before joining it
+
+
+def address_of_local_cluster() -> str:
+    """What Ray makes of the address "auto". Raises `ConnectionError` if no cluster runs here."""
+    from ray._private.services import canonicalize_bootstrap_address_or_die
+
+    return canonicalize_bootstrap_address_or_die("auto")
+
+
+def local_node_ids() -> set[str]:
+    """The nodes, of any cluster, that run on this machine."""
+    from ray._private.services import find_node_ids
+
+    return set(find_node_ids())
+
+
+class ControlStore:
+    """A client of a head's control store. Raises `AuthenticationError` without the right token."""
+
+    def __init__(self, address: str, seconds: float) -> None:
+        from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+        from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+        # Without a token, the client would abort the process.
+        ensure_token_if_auth_enabled(create_token_if_missing=False)
+        self._client = GcsClient(address=address)
+        self._seconds = seconds
+
+    def node_ids(self) -> set[str]:
+        return {node.hex() for node in self._client.get_all_node_info(timeout=self._seconds)}
+
+    def dashboard(self) -> str | None:
+        """The dashboard's HOST:PORT, as the head sees it."""
+        from ray._private.ray_constants import DASHBOARD_ADDRESS, KV_NAMESPACE_DASHBOARD
+
+        found = self._client.internal_kv_get(DASHBOARD_ADDRESS.encode(), KV_NAMESPACE_DASHBOARD, timeout=self._seconds)
+        return found.decode() if found else None
+
+
+# Placing work
+
+
+def free_resources_per_node() -> dict[str, dict[str, float]]:
+    """What is not in use on each living node, by the node's id. Ray's public call gives only the cluster's total."""
+    from ray._private.state import available_resources_per_node
+
+    return available_resources_per_node()
+
+
+def node_answers(address: str, port: int, seconds: float) -> bool:
+    """Whether the raylet at a node's `NodeManagerAddress` and `NodeManagerPort` answers within `seconds`.
+
+    Ray goes on listing a dead node as alive for a while. A task would also tell, but must wait for a new process.
+    """
+    import grpc
+    from ray._common.network_utils import build_address
+    from ray._private.grpc_utils import init_grpc_channel
+    from ray.core.generated.node_manager_pb2 import GetSystemConfigRequest  # type: ignore[attr-defined]
+    from ray.core.generated.node_manager_pb2_grpc import NodeManagerServiceStub
+
+    with init_grpc_channel(build_address(address, port), [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            NodeManagerServiceStub(channel).GetSystemConfig(GetSystemConfigRequest(), timeout=seconds)
+        except grpc.RpcError as error:
+            return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+    return True
+
+
+# Talking to the dashboard
+
+
+def job_client(url: str, request_options: Callable[[str], dict[str, Any]]) -> "JobSubmissionClient":
+    """Ray's client for jobs, with `request_options(endpoint)` as defaults for `requests`. Ray sets no time limit."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, method: str, endpoint: str, **options: Any) -> "Response":  # type: ignore[override]
+            return super()._do_request(method, endpoint, **(request_options(endpoint) | options))
+
+    return Client(url)
+
+
+def dashboard_request(client: "JobSubmissionClient", method: str, endpoint: str, **options: Any) -> "Response":
+    """Send a request with the client's token. The options are those of `requests`."""
+    return client._do_request(method, endpoint, **options)
