@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ipusim import hooks
 from ipusim.errors import CodeletError, DoesNotFitError, InputError, IpusimError, RunError, TraceError
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ __all__ = [
 
 _HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solvers"}
 _HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "estimate", "run"), "launch")
+
+hooks.load_matmul = lambda: importlib.import_module("ipusim.ops").matmul
 
 
 def __getattr__(name: str) -> Any:

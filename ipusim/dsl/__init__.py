@@ -21,10 +21,12 @@ from ipusim.dsl.creation import (
     empty_like,
     full,
     full_like,
+    host_tensor,
     input,
     ones,
     ones_like,
     output,
+    remote_tensor,
     scalar,
     tensor,
     zeros,
@@ -32,11 +34,11 @@ from ipusim.dsl.creation import (
 )
 from ipusim.dsl.host import callback, print, record
 from ipusim.dsl.mappings import Mapping, by_owner, counts, intervals, linear, on_tile, replicated
-from ipusim.dsl.memories import HostTensor, RemoteTensor, copy, host_tensor, remote_tensor
+from ipusim.dsl.memories import copy
 from ipusim.dsl.operators import bitcast, count_leading_zeros, erf, rsqrt, sigmoid
 from ipusim.dsl.program import Program, refuse
 from ipusim.dsl.program import current as current_program
-from ipusim.dsl.tensors import Tensor
+from ipusim.dsl.tensors import HostTensor, RemoteTensor, Tensor
 from ipusim.ir.program import Source
 from ipusim.ir.types import DType
 

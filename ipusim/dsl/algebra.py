@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ipusim import hooks
 from ipusim.dsl.creation import tensor
 from ipusim.dsl.mappings import Mapping, layout_of
 from ipusim.dsl.program import current, refuse
@@ -24,7 +25,7 @@ def dot(a: Any, b: Any) -> Tensor:
     if np.ndim(b) != 1 or np.shape(a)[-1:] != np.shape(b):
         raise refuse(
             f"dot needs a vector as long as the other operand's last axis, not shapes {np.shape(a)} and {np.shape(b)}. "
-            "To multiply matrices, `import ipusim.ops` and write `a @ b`."
+            "To multiply matrices, write `a @ b`."
         )
     product: Tensor = a * b
     return product.sum(-1)
@@ -133,8 +134,17 @@ def _plan(source: Tensor, target: Tensor, reads: np.ndarray, writes: np.ndarray,
     return element_copy(origin, expand_ranges(reads, lengths), destination, expand_ranges(writes, lengths)).blocks
 
 
+def _numpy_matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
+    """`a @ b`. A product with a vector is a plain reduction; any other needs the op library's planner."""
+    if np.ndim(b) == 1 and out is None:
+        return dot(a, b)
+    matmul = hooks.load_matmul()
+    product: Tensor = matmul(a, b, out=out[0] if out else None)
+    return product
+
+
 def _numpy_dot(a: Any, b: Any) -> Tensor:
-    return NUMPY_FUNCTIONS[np.matmul](a, b) if np.ndim(b) == 2 else dot(a, b)
+    return _numpy_matmul(a, b) if np.ndim(b) == 2 else dot(a, b)
 
 
 def _numpy_norm(x: Tensor, ord: float | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
@@ -190,7 +200,6 @@ NUMPY_FUNCTIONS |= {np.dot: _numpy_dot, np.cross: cross, np.linalg.norm: _numpy_
 NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack, np.hstack: _hstack, np.vstack: _vstack}
 NUMPY_FUNCTIONS |= {np.diff: _diff, np.outer: _outer, np.count_nonzero: _count_nonzero}
 NUMPY_FUNCTIONS |= {function: _selection(function) for function in (np.take, np.tile, np.repeat, np.diagonal)}
-# Importing ipusim.ops extends `@` to products of matrices.
-NUMPY_FUNCTIONS[np.matmul] = dot
+NUMPY_FUNCTIONS[np.matmul] = _numpy_matmul
 NUMPY_FUNCTIONS[np.result_type] = lambda *tensors: functools.reduce(promote, (as_dtype(x.dtype) for x in tensors))
 NUMPY_FUNCTIONS[np.may_share_memory] = lambda a, b: getattr(a, "_storage", None) is getattr(b, "_storage", None)

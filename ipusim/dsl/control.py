@@ -15,7 +15,17 @@ from ipusim.dsl.rebinding import Bindings
 from ipusim.dsl.tensors import Tensor
 from ipusim.dsl.view import View, arranged
 from ipusim.ir.layout import Layout
-from ipusim.ir.program import Branch, Call, ReadClock, Repeat, Step, Variable, While, all_steps
+from ipusim.ir.program import (
+    Branch,
+    Call,
+    ReadClock,
+    Repeat,
+    Variable,
+    While,
+    all_steps,
+    variables_read,
+    variables_written,
+)
 from ipusim.ir.types import BOOL, INT32, INT64, DType
 
 _MAX_NESTING = 32
@@ -54,11 +64,9 @@ def _with_only(generator: Callable[_Parameters, Iterator[_Given]]) -> Callable[_
 @_with_only
 def if_(condition: Any) -> Iterator[None]:
     """Run the block if a one-element tensor is true."""
-    program, variable, bindings = (
-        current(),
-        _steering(condition() if callable(condition) else condition, BOOL),
-        Bindings(),
-    )
+    program = current()
+    variable = _steering(condition() if callable(condition) else condition, BOOL)
+    bindings = Bindings()
     with program._block("if_") as block:
         yield
     bindings.check(block, block.steps, repeats=False, always_runs=False)
@@ -69,7 +77,8 @@ def if_(condition: Any) -> Iterator[None]:
 @_with_only
 def else_() -> Iterator[None]:
     """Run the block if the `if_` just before it did not run."""
-    program, bindings = current(), Bindings()
+    program = current()
+    bindings = Bindings()
     branch = next(reversed(program._blocks[-1].steps), None)
     if not isinstance(branch, Branch) or branch.otherwise:
         raise refuse("else_ must directly follow a `with if_(...)` block.")
@@ -86,7 +95,8 @@ def while_(condition: Callable[[], Any]) -> Iterator[None]:
         raise refuse(
             "the condition must be computed again for each iteration. Write `with while_(lambda: condition):`."
         )
-    program, bindings = current(), Bindings()
+    program = current()
+    bindings = Bindings()
     with program._block("while_") as test:
         variable = _steering(condition(), BOOL)
     with program._block("while_") as block:
@@ -101,7 +111,8 @@ def repeat(count: Any) -> Iterator[Tensor]:
     """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0."""
     if not (count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)):
         raise refuse(f"a repeat count is an integer, not {count!r}.")
-    program, bindings = current(), Bindings()
+    program = current()
+    bindings = Bindings()
     times = _steering(count, INT64) if isinstance(count, View) else operator.index(count)
     counter = scalar(0, INT32, "iteration")
     with program._block("repeat") as block:
@@ -147,7 +158,7 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
         traced = program._memo.get(key)
         if traced is None or any(block.closed for block in traced.outside):
             traced = program._memo[key] = _Traced(body, args, options)
-        shared = [t._storage for t in tensors]
+        shared = [tensor._variable for tensor in tensors]
         for position, (parameter, argument) in enumerate(zip(traced.parameters, tensors, strict=True)):
             others = {*shared[:position], *shared[position + 1 :]}
             if (parameter in traced.written and shared[position] in others | traced.touched) or (
@@ -179,9 +190,9 @@ class _Traced:
         finally:
             program._stage = outer_stage
         self.outside = {used for used in block.used if not used.closed}
-        steps = list(_with_callees(block.steps))
-        self.written = {variable for step in steps for variable in step.writes()}
-        self.touched = self.written | {variable for step in steps for variable in step.reads()}
+        steps = list(all_steps(block.steps, program._graph.functions))
+        self.written = variables_written(steps)
+        self.touched = self.written | variables_read(steps)
         self.number = len(program._graph.functions)
         program._graph.functions.append(block.steps)
 
@@ -191,13 +202,6 @@ class _Traced:
         self.parameters.append(current()._variable(value.name, value.dtype, value._layout(), value.shape))
         self.parameters[-1].parameter = True
         return Tensor(self.parameters[-1])
-
-
-def _with_callees(steps: list[Step]) -> Iterator[Step]:
-    for step in all_steps(steps):
-        yield step
-        if isinstance(step, Call):
-            yield from _with_callees(current()._graph.functions[step.function])
 
 
 def _captured(body: Any) -> list[Any]:

@@ -1,16 +1,17 @@
 """New tensors, and a program's inputs and outputs."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
 
 from ipusim.dsl.elementwise import apply, assign, constant, host_array
-from ipusim.dsl.mappings import Mapping, layout_of, replicated
-from ipusim.dsl.memories import as_shape
+from ipusim.dsl.mappings import Mapping, as_shape, layout_of, replicated
 from ipusim.dsl.program import current, refuse
-from ipusim.dsl.tensors import NUMPY_FUNCTIONS, Tensor
+from ipusim.dsl.tensors import NUMPY_FUNCTIONS, HostTensor, RemoteTensor, Tensor
 from ipusim.dsl.view import View, declare
-from ipusim.ir.program import Source
+from ipusim.ir.layout import Layout
+from ipusim.ir.program import Source, Variable
 from ipusim.ir.types import FLOAT32, DType, DTypeLike, as_dtype, type_of_data
 
 
@@ -100,6 +101,20 @@ def arange(*bounds: Any, dtype: DTypeLike | None = None, mapping: Mapping | None
     return tensor(np.arange(*bounds).tolist() or np.zeros(0, np.int32), dtype, mapping, name)
 
 
+def host_tensor(
+    data: Any = None, dtype: DTypeLike | None = None, *, shape: Any = None, name: str = "host"
+) -> HostTensor:
+    """Host memory that holds `data`, or zeros of the given `shape`, at the start of each run."""
+    return HostTensor(_off_tile("host", data, dtype, shape, name))
+
+
+def remote_tensor(
+    data: Any = None, dtype: DTypeLike | None = None, *, shape: Any = None, name: str = "remote"
+) -> RemoteTensor:
+    """Remote memory that holds `data`, or zeros of the given `shape`, at the start of each run."""
+    return RemoteTensor(_off_tile("remote", data, dtype, shape, name))
+
+
 def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None) -> Tensor:
     """A tensor that each run takes from its inputs, under `name`."""
     program = current()
@@ -121,6 +136,20 @@ def output(name: str, value: View) -> None:
     on_tiles = value._storage.space == "tile"
     graph.outputs[name] = apply("cast", value, dtype=value.dtype) if on_tiles else value._variable
     graph.outputs[name].name = name if on_tiles else value.name
+
+
+def _off_tile(space: Literal["host", "remote"], data: Any, dtype: DTypeLike | None, shape: Any, name: str) -> Variable:
+    if (data is None) == (shape is None):
+        raise refuse(f"a {space} tensor takes either data or shape=.")
+    element: DType | None = None if dtype is None else as_dtype(dtype)
+    if data is None:
+        shape = as_shape(shape)
+        variable = current()._variable(name, element or FLOAT32, Layout.everywhere(math.prod(shape)), shape)
+    else:
+        array = host_array(data, element)
+        variable = constant(array, element or as_dtype(array.dtype), Layout.everywhere(array.size), name)
+    variable.space = space
+    return variable
 
 
 def _type_of(data: Any) -> DType:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +21,16 @@ class Mapping:
     """Made by `linear`, `on_tile`, `counts`, `intervals`, `by_owner` and `replicated`, or taken from a tensor."""
 
     _rule: Callable[[Shape], Layout]
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    except TypeError:
+        raise refuse(f"a shape is an integer or a tuple of integers, not {shape!r}.") from None
+    if any(length < 0 for length in lengths):
+        raise refuse(f"shape {lengths} has a negative length.")
+    return lengths
 
 
 def layout_of(mapping: Mapping | None, shape: Shape) -> Layout:

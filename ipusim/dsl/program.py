@@ -89,6 +89,14 @@ class Program:
         self._graph.variables.append(variable)
         return variable
 
+    def _holds(self, variable: Variable) -> bool:
+        """Whether the variable is this program's, rather than another program's or one of a `with` block that failed.
+
+        Variables are equal if their numbers are, so only those of one program may be compared.
+        """
+        variables = self._graph.variables
+        return variable.id < len(variables) and variables[variable.id] is variable
+
     def _channel(self, channel: Channel) -> int:
         self._channels.append(channel)
         return len(self._channels) - 1

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl.program import Block, user_frame
+from ipusim.dsl.program import Block, current, user_frame
 from ipusim.dsl.view import View
 from ipusim.errors import TraceError
-from ipusim.ir.program import Step, all_steps
+from ipusim.ir.program import Step, all_steps, variables_read
 
 _DEPTH = 3
 _WIDTH = 64
@@ -32,12 +32,12 @@ class Bindings:
     def __init__(self) -> None:
         self.frame = user_frame()
         self.start = self.frame.f_lasti
-        self.before = dict(_bindings(self.frame))
+        self.before = {path: value for path, value in _bindings(self.frame) if not _is_left_over(value)}
         self.contents = {path: _contents(value) for path, value in self.before.items()}
 
     def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
         _refuse_jump(block)
-        read = {variable for step in all_steps(steps) for variable in step.reads()}
+        read = variables_read(all_steps(steps))
         for path, new in _bindings(self.frame):
             old = self.before.get(path, new)
             if old is new and self.contents.get(path) in (None, _contents(new)):
@@ -68,6 +68,11 @@ class Bindings:
                     if used == name and "ATTR" not in instruction.opname and "CLEAR" not in instruction.opname:
                         return verb == "LOAD"
         return False
+
+
+def _is_left_over(value: object) -> bool:
+    """Whether this is a tensor of an earlier trace, as in a notebook. Its name is then as good as unbound."""
+    return isinstance(value, View) and not current()._holds(value._storage)
 
 
 def _refuse_jump(block: Block) -> None:

@@ -1,4 +1,7 @@
-"""Tensors on the tiles, with the interface of a NumPy array."""
+"""Tensors on the tiles, with the interface of a NumPy array, and tensors in host and remote memory.
+
+Each of the three kinds can be copied into the others, so they are declared together.
+"""
 
 import inspect
 import math
@@ -7,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl import elementwise, indexing
+from ipusim.dsl import elementwise, indexing, memories
 from ipusim.dsl.mappings import Mapping, layout_of
-from ipusim.dsl.memories import HostTensor, RemoteTensor, to_host, to_remote
 from ipusim.dsl.operators import Operators, clip
 from ipusim.dsl.program import refuse
 from ipusim.dsl.reductions import Axis, Per, reduce
 from ipusim.dsl.view import View, arranged, gather
 from ipusim.ir.types import BOOL, DTypeLike, as_dtype
 
-# NumPy functions that tensors implement. The modules that define them add their entries.
+# NumPy functions that tensors implement. Only modules of this package add entries, so that what a tensor can do never
+# depends on what else has been imported.
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 _NOT_YET = "a tensor has no value until the program runs"
 
@@ -82,13 +85,13 @@ class Tensor(View, Operators):
         moved = Tensor(arranged(self, layout_of(mapping, self.shape)), self.shape)
         return moved.copy() if moved._storage == self._storage else moved
 
-    def to_remote(self) -> RemoteTensor:
+    def to_remote(self) -> "RemoteTensor":
         """A copy in remote memory."""
-        return to_remote(self)
+        return RemoteTensor(memories.copied_off_tiles(self, "remote"))
 
-    def to_host(self) -> HostTensor:
+    def to_host(self) -> "HostTensor":
         """A copy in host memory."""
-        return to_host(self)
+        return HostTensor(memories.copied_off_tiles(self, "host"))
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -278,6 +281,43 @@ class Tensor(View, Operators):
             return np.asarray(self._elements()[key])
         except IndexError as error:
             raise refuse(f"'{self.name}' has shape {self.shape}: {error}.") from None
+
+
+class _OffTile(View):
+    """An array outside tile memory, which can only be copied."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} '{self.name}' {self.dtype}{list(self.shape)}>"
+
+    def __getitem__(self, key: Any, *_: Any) -> Any:
+        raise refuse(
+            f"'{self.name}' is in {self._storage.space} memory, so it is copied rather than indexed. Use "
+            "x.to_tiles(offset=i, rows=n) to read rows, and copy(rows, x, offset=i) to write them."
+        )
+
+    __setitem__ = __getitem__
+
+    def to_tiles(self, mapping: Mapping | None = None, *, offset: Any = 0, rows: int | None = None) -> Tensor:
+        """A copy on the tiles: of everything, or of `rows` rows from `offset` on, which may be a scalar tensor."""
+        target = Tensor(memories.tile_variable_for(self, mapping, rows))
+        memories.copy(self, target, offset)
+        return target
+
+
+class HostTensor(_OffTile):
+    """An array in the host's memory."""
+
+    def to_remote(self) -> "RemoteTensor":
+        """A copy in remote memory."""
+        return RemoteTensor(memories.copied_off_tiles(self, "remote"))
+
+
+class RemoteTensor(_OffTile):
+    """An array in the DDR memory beside the IPUs."""
+
+    def to_host(self) -> HostTensor:
+        """A copy in host memory."""
+        return HostTensor(memories.copied_off_tiles(self, "host"))
 
 
 def _is_basic(key: Any) -> bool:

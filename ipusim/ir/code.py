@@ -16,7 +16,7 @@ The primitive operations, with what they do where hardware or LLVM leave it open
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ipusim.ir.types import DType
 
@@ -245,49 +245,83 @@ class Kernel:
     body: Block
 
 
+_WITH_ONE_BLOCK = (For, Loop, Scope, Workers, Spread)
+
+
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    """The blocks directly in a statement."""
     if isinstance(statement, If):
         return statement.body, statement.otherwise
-    return (statement.body,) if isinstance(statement, For | Loop | Scope | Workers | Spread) else ()
-
-
-def rebuilt(statement: Statement, change: Callable[[Block], Block]) -> Statement:
-    """The statement with `change` applied to the blocks directly in it."""
-    if isinstance(statement, If):
-        return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
-    if isinstance(statement, For | Loop | Scope | Workers | Spread):
-        return replace(statement, body=change(statement.body))
-    return statement
-
-
-def first_free_id(block: Block) -> int:
-    registers = (register.id for s in walk(block) for register in (*outputs_of(s), *inputs_of(s)))
-    arrays = (s.buffer.id for s in walk(block) if isinstance(s, Clear))
-    return 1 + max(*registers, *arrays, *(s.label for s in walk(block) if isinstance(s, Scope)), 0, 0)
+    return (statement.body,) if isinstance(statement, _WITH_ONE_BLOCK) else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
+    """Each statement, followed by those nested in it."""
     for statement in block:
         yield statement
         for inner in blocks_of(statement):
             yield from walk(inner)
 
 
-def inputs_of(statement: Any) -> list[Reg]:
+def rebuilt(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """The statement with `change` applied to the blocks directly in it."""
+    if isinstance(statement, If):
+        return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+    if isinstance(statement, _WITH_ONE_BLOCK):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def filtered(block: Block, keep: Callable[[Statement], bool]) -> Block:
+    """A copy of the block with only the statements, at any depth, that `keep` accepts."""
+    return [rebuilt(statement, lambda inner: filtered(inner, keep)) for statement in block if keep(statement)]
+
+
+def first_free_id(block: Block) -> int:
+    """A number above those of all the block's registers, arrays and scopes."""
+    taken = [0]
+    for statement in walk(block):
+        taken += [register.id for register in outputs_of(statement) + inputs_of(statement)]
+        if isinstance(statement, Clear):
+            taken.append(statement.buffer.id)
+        elif isinstance(statement, Scope):
+            taken.append(statement.label)
+    return max(taken) + 1
+
+
+def inputs_of(statement: Statement) -> list[Reg]:
     """The registers that a statement itself reads."""
     atoms = [getattr(statement, name, None) for name in _INPUT_FIELDS]
     atoms += [*getattr(statement, "args", ()), *(fold.value for fold in getattr(statement, "folds", ()))]
     return [atom for atom in atoms if isinstance(atom, Reg)]
 
 
-def outputs_of(statement: Any) -> list[Reg]:
+def outputs_of(statement: Statement) -> list[Reg]:
+    """The registers that a statement itself sets."""
     own = [statement.out] if hasattr(statement, "out") else []
     return own + [fold.out for fold in getattr(statement, "folds", ())]
 
 
+def buffers_read(block: Block) -> set[Buffer]:
+    read: set[Buffer] = set()
+    for statement in walk(block):
+        if isinstance(statement, Load):
+            read.add(statement.buffer)
+        elif isinstance(statement, MatrixMultiply):
+            read |= {statement.a, statement.b}
+            if statement.accumulate:
+                read.add(statement.c)
+    return read
+
+
 def buffers_written(block: Block) -> set[Buffer]:
-    stores = {s.buffer for s in walk(block) if isinstance(s, Store | Clear)}
-    return stores | {s.c for s in walk(block) if isinstance(s, MatrixMultiply)}
+    written: set[Buffer] = set()
+    for statement in walk(block):
+        if isinstance(statement, (Store, Clear)):
+            written.add(statement.buffer)
+        elif isinstance(statement, MatrixMultiply):
+            written.add(statement.c)
+    return written
 
 
 def escapes(block: Block) -> bool:

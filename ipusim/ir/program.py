@@ -1,9 +1,9 @@
 """The program tree: variables, and steps over them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Variable:
 
     A `pinned` variable is set before a run: it has initial data, or is an input. A `persistent` one also keeps
     its value from one run to the next. A `parameter` holds a function's argument.
+
+    Variables are equal if their `id` is, so that those read from a checkpoint stand for the program's own. Variables
+    of different programs must therefore never be compared.
     """
 
     id: int
@@ -44,6 +47,11 @@ class Variable:
     persistent: bool = False
     parameter: bool = False
 
+    @property
+    def nbytes(self) -> int:
+        """The size of one copy of all its elements."""
+        return self.layout.size * self.dtype.itemsize
+
     def __repr__(self) -> str:
         return f"{self.name}#{self.id}"
 
@@ -56,6 +64,11 @@ class Variable:
 
 @dataclass(eq=False)
 class Step:
+    """A node of the program tree. `reads` and `writes` leave out the steps nested in it."""
+
+    # The fields that hold nested steps, in the order in which they run.
+    BODIES: ClassVar[tuple[str, ...]] = ()
+
     stage: tuple[str, ...] = field(default=(), kw_only=True)
     where: Location = field(default=NOWHERE, kw_only=True)
 
@@ -66,7 +79,7 @@ class Step:
         return []
 
     def bodies(self) -> list[list["Step"]]:
-        return []
+        return [getattr(self, name) for name in self.BODIES]
 
 
 @dataclass(frozen=True)
@@ -210,19 +223,22 @@ class Declare(Step):
 
 @dataclass(eq=False)
 class Repeat(Step):
+    """Run `body` `count` times."""
+
+    BODIES = ("body",)
+
     count: Variable | int
     body: list[Step]
 
     def reads(self) -> list[Variable]:
         return [self.count] if isinstance(self.count, Variable) else []
 
-    def bodies(self) -> list[list[Step]]:
-        return [self.body]
-
 
 @dataclass(eq=False)
 class While(Step):
     """Run `test`, leave unless `condition` holds, run `body`, and start again."""
+
+    BODIES = ("test", "body")
 
     test: list[Step]
     condition: Variable
@@ -231,12 +247,13 @@ class While(Step):
     def reads(self) -> list[Variable]:
         return [self.condition]
 
-    def bodies(self) -> list[list[Step]]:
-        return [self.test, self.body]
-
 
 @dataclass(eq=False)
 class Branch(Step):
+    """Run `body` if `condition` holds, and else `otherwise`."""
+
+    BODIES = ("body", "otherwise")
+
     condition: Variable
     body: list[Step]
     otherwise: list[Step]
@@ -244,12 +261,11 @@ class Branch(Step):
     def reads(self) -> list[Variable]:
         return [self.condition]
 
-    def bodies(self) -> list[list[Step]]:
-        return [self.body, self.otherwise]
-
 
 @dataclass(eq=False)
 class Call(Step):
+    """Run the graph's function with this number."""
+
     function: int
 
 
@@ -266,15 +282,37 @@ class Graph:
     inputs: dict[str, Variable] = field(default_factory=dict)
     outputs: dict[str, Variable] = field(default_factory=dict)
 
+    def every_step(self) -> Iterator[Step]:
+        """The steps of the main body and of all functions, with those nested in them."""
+        for body in (self.main, *self.functions):
+            yield from all_steps(body)
 
-def all_steps(body: list[Step]) -> Iterator[Step]:
-    for step in body:
-        yield step
-        for inner in step.bodies():
-            yield from all_steps(inner)
+
+def all_steps(body: Iterable[Step], functions: Sequence[list[Step]] = ()) -> Iterator[Step]:
+    """Each step, followed by those nested in it. Given the graph's `functions`, it enters each called one once."""
+    entered: set[int] = set()
+
+    def visit(steps: Iterable[Step]) -> Iterator[Step]:
+        for step in steps:
+            yield step
+            for name in step.BODIES:
+                yield from visit(getattr(step, name))
+            if functions and isinstance(step, Call) and step.function not in entered:
+                entered.add(step.function)
+                yield from visit(functions[step.function])
+
+    return visit(body)
 
 
 def with_bodies(step: Step, change: Callable[[list[Step]], list[Step]]) -> Step:
     """The step with `change` applied to the lists of steps directly in it."""
-    names = [name for name in ("test", "body", "otherwise") if hasattr(step, name)]
-    return replace(step, **{name: change(getattr(step, name)) for name in names}) if names else step  # type: ignore[arg-type]
+    changed = {name: change(getattr(step, name)) for name in step.BODIES}
+    return replace(step, **changed) if changed else step  # type: ignore[arg-type]
+
+
+def variables_read(steps: Iterable[Step]) -> set[Variable]:
+    return {variable for step in steps for variable in step.reads()}
+
+
+def variables_written(steps: Iterable[Step]) -> set[Variable]:
+    return {variable for step in steps for variable in step.writes()}

@@ -5,7 +5,6 @@ import pytest
 from harness import assert_same_bits, evaluate, run_both
 
 import ipusim as ipu
-import ipusim.ops  # It extends np.dot to matrices.
 
 X = np.random.default_rng(0).integers(-9, 10, (5, 4, 3)).astype(np.float32)
 MAPPINGS = {

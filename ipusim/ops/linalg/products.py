@@ -14,7 +14,6 @@ from ipusim.dsl import (
     Tensor,
     codelet,
     current_program,
-    dot,
     empty,
     matrix_multiply,
     refuse,
@@ -22,7 +21,6 @@ from ipusim.dsl import (
     worker_range,
     zeros,
 )
-from ipusim.dsl.tensors import NUMPY_FUNCTIONS
 from ipusim.ops._arguments import as_tensor
 from ipusim.ops._boxes import (
     assign,
@@ -202,10 +200,3 @@ def _add_rows(out: Any, start: Any, rows: Any, width: int) -> None:
         for row in rows:
             total += row[i]
         out[i] = total
-
-
-def _operator(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
-    return dot(a, b) if np.ndim(b) == 1 and out is None else matmul(a, b, out=out[0] if out else None)
-
-
-NUMPY_FUNCTIONS[np.matmul] = _operator
