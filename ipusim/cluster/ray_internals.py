@@ -6,10 +6,12 @@ what it needs, so importing this module does not import Ray.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from subprocess import Popen
 from typing import TYPE_CHECKING, Any
+
+import psutil
 
 if TYPE_CHECKING:
     from ray.job_submission import JobSubmissionClient
@@ -119,8 +121,24 @@ def connected_dashboard() -> str | None:
 
 
 def enclosing_job_address() -> str | None:
-    """The address that Ray gave to the submitted job that this process belongs to, if it belongs to one."""
-    return os.environ.get("RAY_ADDRESS") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None
+    """The address of the cluster whose submitted job this process belongs to, if it belongs to one."""
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+        return None
+    # A process that the job left in the background no longer descends from the node.
+    return address_of_parent_node() or os.environ.get("RAY_ADDRESS")
+
+
+def address_of_parent_node() -> str | None:
+    """The head's address, as the raylet that this process descends from has it on its command line.
+
+    A job's RAY_ADDRESS is only a guess: Ray takes it from the host's process list or from the last `ray start`.
+    """
+    for ancestor in psutil.Process().parents():
+        with suppress(psutil.Error):
+            if ancestor.name() == "raylet":
+                flags = dict(word.split("=", 1) for word in ancestor.cmdline() if "=" in word)
+                return flags.get("--gcs-address")
+    return None
 
 
 # Looking at a cluster before joining it

@@ -222,3 +222,77 @@ def test_joins_by_address_with_the_right_token_and_reuses_the_callers_ray(tmp_pa
         tmp_path,
     )
     assert done.stdout == ""
+
+
+@pytest.fixture(scope="module")
+def two_heads(tmp_path_factory):
+    """What a worker of each of two private heads, which run side by side, takes for its cluster. No job is sent."""
+    home = tmp_path_factory.mktemp("home")
+    done = run(
+        """
+        import pathlib, subprocess, types, zipfile
+        from ipusim.cluster.jobs.bundle import Bundle
+        from ipusim.cluster.startup.head import Head
+        import ray
+
+        def supervisor_variables():
+            from ray.dashboard.modules.job.job_supervisor import JobSupervisor
+            supervisor = types.SimpleNamespace(_metadata={}, _get_driver_runtime_env=lambda _: {})
+            return JobSupervisor._get_driver_env_vars(supervisor, False)
+
+        def look_up(other, archive):
+            seen = {"supervisor": supervisor_variables()["RAY_ADDRESS"]}
+            misled = os.environ | supervisor_variables() | {"RAY_ADDRESS": other}
+
+            def output(*words, **options):
+                return subprocess.check_output([sys.executable, *words], env=misled, text=True, **options).strip()
+
+            session = pathlib.Path(ray._private.worker._global_node.get_session_dir_path())
+            unpacked = session / "runtime_resources/working_dir_files/package"
+            zipfile.ZipFile(archive).extractall(unpacked)
+            seen["entry"] = output("-m", "ipusim.cluster.job_entry", cwd=unpacked)
+            ask = "from ipusim.cluster.ray_internals import enclosing_job_address as own; print(own())"
+            seen["solve"] = output("-c", ask)
+            (session.parent / "ray_current_cluster").unlink()
+            seen["supervisor without the file"] = supervisor_variables()["RAY_ADDRESS"]
+            return seen
+
+        os.chdir(os.environ["HOME"])
+        pathlib.Path("show.py").write_text("import os; print(os.environ['RAY_ADDRESS'])")
+        Bundle(["show.py"]).write(pathlib.Path("job.zip"), "id")
+        os.environ["PYTHONHASHSEED"] = "0"  # Ray guesses the first member of a set, which is now the same everywhere.
+        heads = [Head(1, dashboard=False) for _ in range(2)]
+        for head in heads:
+            head.wait_until_ready()
+        seen = {}
+        for head, other in (heads, heads[::-1]):
+            os.environ.update(head.token_settings)
+            connection = connect(head.address)
+            seen[head.address] = ray.get(ray.remote(look_up).remote(other.address, os.path.abspath("job.zip")))
+            connection.release()
+        ray.shutdown()
+        for head in heads:
+            head.stop()
+        print(json.dumps(seen))
+        """,
+        home,
+    )
+    return json.loads(done.stdout)
+
+
+@pytest.mark.ray
+def test_rays_job_supervisor_finds_only_its_own_private_head(two_heads):
+    assert len(two_heads) == 2
+    assert [seen["supervisor"] for seen in two_heads.values()] == list(two_heads)
+    assert [seen["supervisor without the file"] for seen in two_heads.values()] != list(two_heads)
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("asker", ["entry", "solve"])
+def test_job_that_is_handed_another_clusters_address_keeps_to_its_own(two_heads, asker):
+    assert [seen[asker] for seen in two_heads.values()] == list(two_heads)
+
+
+def test_job_entry_outside_a_node_joins_nothing():
+    done = subprocess.run([sys.executable, "-m", "ipusim.cluster.job_entry"], capture_output=True, text=True)
+    assert done.returncode == 1 and "joins none" in done.stderr

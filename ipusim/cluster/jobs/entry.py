@@ -16,6 +16,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
+from ipusim.cluster.ray_internals import address_of_parent_node
+
 FORMAT_VERSION = 1
 MANIFEST = ".ipusim-job.json"
 CAPTURED_STDOUT = ".ipusim-stdout"
@@ -51,7 +53,16 @@ def _run(arguments: list[str], capture_stdout: bool) -> int:
     return status
 
 
+def _keep_to_own_cluster() -> None:
+    """Discard the address that Ray guessed, which may be that of another cluster on this host."""
+    own = address_of_parent_node()
+    if own is None:
+        sys.exit("This job was not started by a Ray node, so it cannot tell which cluster is its own, and joins none.")
+    os.environ["RAY_ADDRESS"] = own
+
+
 def main() -> int:
+    _keep_to_own_cluster()
     manifest = json.loads(Path(MANIFEST).read_text())
     if manifest["version"] != FORMAT_VERSION:
         sys.exit("The cluster has another version of ipusim than the one that sent this job. Install the same on both.")
