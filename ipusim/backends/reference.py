@@ -8,7 +8,7 @@ import numpy as np
 from ipusim.backends.fused import fused_work
 from ipusim.backends.interface import Action, Backend, Cancelled, Launch, Prepared
 from ipusim.backends.interpreter import Interpreter
-from ipusim.compiler.counting import add_counters
+from ipusim.compiler.costs.counters import add_counters
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy
 

@@ -7,7 +7,7 @@ from ipusim.compiler.flattening import flatten
 from ipusim.compiler.fusion import Fusion
 from ipusim.compiler.liveness import Liveness
 from ipusim.compiler.memory import assign_slots, check_fit, measure_memory
-from ipusim.compiler.outputs import without_needless_copies
+from ipusim.compiler.output_copies import without_needless_copies
 from ipusim.compiler.traffic import TrafficCounter
 from ipusim.ir.program import Graph
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from ipusim.compiler.costs.work import instruction_count
 from ipusim.compiler.executable import Executable, MemoryUse, Superstep
 from ipusim.compiler.traffic import TrafficCounter
-from ipusim.compiler.work import instruction_count
 from ipusim.errors import DoesNotFitError
 from ipusim.ir.code import Clear, Kernel, Workers, walk
 from ipusim.ir.layout import distinct_rows

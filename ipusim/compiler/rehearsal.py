@@ -7,7 +7,7 @@ depend on nothing else. The calls themselves then run without them.
 
 from dataclasses import dataclass
 
-from ipusim.compiler.counting import Counted
+from ipusim.compiler.costs.counters import Counted
 from ipusim.ir import code
 from ipusim.ir.code import Block, Buffer, Check, Load, Reg, inputs_of, outputs_of, rebuilt, walk
 

@@ -9,11 +9,11 @@ from ipusim.backends import make_backend
 from ipusim.backends.fused import fused_work
 from ipusim.backends.interface import Launch, Operand
 from ipusim.compiler import compile_graph
-from ipusim.compiler.counting import add_counters
+from ipusim.compiler.costs.counters import add_counters
+from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles, transfer_cycles
+from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Return, StartCount, Superstep
-from ipusim.compiler.pricing import compute_cycles, exchange_cycles, sync_cycles, transfer_cycles
 from ipusim.compiler.rehearsal import rehearse
-from ipusim.compiler.work import RESOURCES
 from ipusim.dsl.program import Program
 from ipusim.errors import InputError
 from ipusim.ir.code import Op, walk

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ipusim.compiler import pricing
+from ipusim.compiler.costs import pricing
+from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.traffic import Traffic
-from ipusim.compiler.work import RESOURCES
 from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
 from ipusim.runtime.records import Record

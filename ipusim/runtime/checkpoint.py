@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Position
-from ipusim.compiler.work import RESOURCES
 from ipusim.errors import InputError
 from ipusim.runtime.checkpoint_codec import Encoded, decode, encode
 from ipusim.runtime.ledger import Ledger

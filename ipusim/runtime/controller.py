@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ipusim.backends.interface import Cancelled
+from ipusim.compiler.costs.pricing import transfer_cycles
 from ipusim.compiler.executable import Executable, Position, Return, Superstep
-from ipusim.compiler.pricing import transfer_cycles
 from ipusim.errors import RunError
 from ipusim.ir.program import Emit, HostCall, ReadClock, Source, Transfer, Variable
 from ipusim.runtime.crew import Crew

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles
 from ipusim.compiler.executable import Executable, Superstep
-from ipusim.compiler.pricing import compute_cycles, exchange_cycles, sync_cycles
 from ipusim.ir.layout import distinct_rows
 from ipusim.runtime.supersteps import WorkTable
 

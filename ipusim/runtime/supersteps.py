@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipusim.backends.interface import Action, Backend, Prepared
+from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Superstep
-from ipusim.compiler.work import RESOURCES
 from ipusim.ir.layout import distinct_rows
 from ipusim.ir.program import Compute, Declare
 from ipusim.runtime.exchange import ExchangeActions

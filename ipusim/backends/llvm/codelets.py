@@ -13,7 +13,7 @@ from ipusim.backends.llvm.row_loops import only_row_loops
 from ipusim.backends.llvm.serial import serialize
 from ipusim.backends.llvm.sliced import SlicedProduct
 from ipusim.backends.llvm.teams import find_patterns, form_teams
-from ipusim.compiler.counting import add_counters
+from ipusim.compiler.costs.counters import add_counters
 from ipusim.compiler.rehearsal import rehearse
 from ipusim.ir.program import Variable
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.compiler.pricing import matrix_cycles
+from ipusim.compiler.costs.pricing import matrix_cycles
 from ipusim.dsl import DType, current_program, refuse
 from ipusim.machine import Machine
 from ipusim.ops._arguments import dtype_of, pair_of, real_number, whole_number

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.memory import bytes_on
 from ipusim.compiler.traffic import Traffic
-from ipusim.compiler.work import RESOURCES
 from ipusim.ir.code import Location
 from ipusim.ir.program import HostCall, ReadClock, Step, Transfer
 from ipusim.runtime.ledger import Entry, Ledger

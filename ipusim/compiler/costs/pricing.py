@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.costs.work import PARTS, RESOURCES, matrix_panels
 from ipusim.compiler.traffic import FRAGMENTS, LOCAL, RECEIVED, SENT, Traffic
-from ipusim.compiler.work import PARTS, RESOURCES, matrix_panels
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
 from ipusim.machine.topology import link_seconds

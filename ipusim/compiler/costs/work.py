@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.compiler.loops import VectorPlan, invariant_statements, value_registers, vector_plan
+from ipusim.compiler.costs.optimisations import VectorPlan, invariant_statements, value_registers, vector_plan
 from ipusim.ir import code
 from ipusim.ir.code import LIBRARY_FUNCTIONS, REDUCTION_LANES, Block, Const, For, Load, Op, Spread, Statement, walk
 from ipusim.ir.types import FLOAT16, FLOAT64, TWOFLOAT32, DType

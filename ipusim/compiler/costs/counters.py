@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ipusim.compiler.work import NOMINAL_CYCLES, KernelWork, panels_of, work_of
+from ipusim.compiler.costs.work import NOMINAL_CYCLES, KernelWork, panels_of, work_of
 from ipusim.ir.builder import Builder
 from ipusim.ir.code import (
     Atom,

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from ipusim.compiler.clusters import Cluster, lower_cluster
+from ipusim.compiler.fusion.clusters import Cluster, lower_cluster
 from ipusim.ir.program import (
     Call,
     Declare,
