@@ -11,6 +11,7 @@ _DIGEST_BYTES = 32
 
 
 def cache_folder() -> Path:
+    """The folder of the cache, which need not exist."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ipusim"
 
 
@@ -19,12 +20,22 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
     path = cache_folder() / kind / key
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
-        if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
-            return stored[_DIGEST_BYTES:]
+        digest = stored[:_DIGEST_BYTES]
+        content = stored[_DIGEST_BYTES:]
+        if hashlib.sha256(content).digest() == digest:
+            return content
     content = make()
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
+        _store(path, content)
+    return content
+
+
+def _store(path: Path, content: bytes) -> None:
+    """Write an entry whole or not at all, since other processes may be reading or writing the same one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
         draft.write_bytes(hashlib.sha256(content).digest() + content)
         draft.replace(path)
-    return content
+    finally:
+        draft.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import ipusim
-from ipusim.backends.llvm import binding, native, sliced
+from ipusim.backends.llvm import calls, jit, sliced
 from ipusim.backends.llvm.actions import write_actions
 from ipusim.runtime import supersteps
 from ipusim.solvers import Poisson
@@ -23,7 +23,7 @@ def modules():
     """The LLVM IR of the exchange actions and of every kernel in a solve on many tiles."""
     texts = {write_actions()}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(binding, "load", lambda text, *a, **k: (texts.add(text), native.load(text, *a, **k))[1])
+        patch.setattr(calls, "load", lambda text, *a, **k: (texts.add(text), jit.load(text, *a, **k))[1])
         patch.setattr(sliced, "_MIN_BYTES", 0)
         patch.setattr(supersteps, "HOT_RUNS", 1)
         assert ipusim.solve(Poisson(8, 8, 8), None, "mpir", tiles=64).converged
@@ -34,19 +34,19 @@ def modules():
 def test_code_is_emitted_for_other_processors(modules, triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = native.target_machine(triple)
+    machine = jit.target_machine(triple)
     assert len(modules) > 10
     for text in modules:
-        assert int.from_bytes(native.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
+        assert int.from_bytes(jit.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
 
 
 def test_code_holds_no_address_that_is_limited_to_32_bits(modules):
     """Such code crashes the loader whenever the host happens to map its sections far apart."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine, kinds = native.target_machine("x86_64-unknown-linux-gnu"), set()
+    machine, kinds = jit.target_machine("x86_64-unknown-linux-gnu"), set()
     for text in modules:
-        for section in llvm.ObjectFileRef.from_data(native.emit(text, machine)).sections():
+        for section in llvm.ObjectFileRef.from_data(jit.emit(text, machine)).sections():
             if (section.name() or b"").startswith(b".rela"):
                 kinds |= {kind for _, kind, _, _ in struct.iter_unpack("<QIIq", section.data())}
     assert kinds == {R_X86_64_64}

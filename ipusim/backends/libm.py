@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 from ipusim.ir.types import FLOAT64, DType
 
@@ -11,17 +11,23 @@ _BINARY = ("pow", "atan2", "hypot", "fmod")
 
 
 def symbol_for(op: str, dtype: DType) -> str:
+    """The C name of an operation: `exp` for float64, and `expf` for the narrower types."""
     return op if dtype is FLOAT64 else f"{op}f"
 
 
 @functools.cache
-def c_function(symbol: str) -> Any:
+def address_of(symbol: str) -> int:
+    """The address of a function of the C library."""
     # Python's math module is linked against the platform's libm, which finds it without searching for it by name.
-    return getattr(ctypes.CDLL(getattr(math, "__file__", None)), symbol)
+    library = ctypes.CDLL(getattr(math, "__file__", None))
+    pointer = ctypes.cast(getattr(library, symbol), ctypes.c_void_p)
+    return pointer.value or 0
 
 
 @functools.cache
-def library_function(op: str, dtype: DType) -> Any:
+def library_function(op: str, dtype: DType) -> Callable[..., float]:
+    """One of the IR's library functions, to call from Python."""
     number = ctypes.c_double if dtype is FLOAT64 else ctypes.c_float
-    address = ctypes.cast(c_function(symbol_for(op, dtype)), ctypes.c_void_p).value
-    return ctypes.CFUNCTYPE(number, *[number] * (2 if op in _BINARY else 1))(address or 0)
+    parameters = [number, number] if op in _BINARY else [number]
+    prototype = ctypes.CFUNCTYPE(number, *parameters)
+    return prototype(address_of(symbol_for(op, dtype)))

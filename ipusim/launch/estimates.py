@@ -127,7 +127,7 @@ class _WorkCounter:
         return work
 
     def _rehearsed(self, compute: Compute, tiles: np.ndarray) -> np.ndarray:
-        from ipusim.backends.llvm.binding import NativeKernel, chain
+        from ipusim.backends.llvm.calls import NativeKernel, chain
         from ipusim.backends.llvm.kernels import write_module
 
         kernel, counted = compute.kernel, add_counters(compute.kernel.body)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipusim.backends.fused import fused_work
 from ipusim.backends.interface import Action, Backend, Launch, Prepared
-from ipusim.backends.llvm.binding import NativeCall, NativeKernel, action_address, call_action, chain
+from ipusim.backends.llvm.calls import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.ir.layout import expand_ranges

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.backends.interface import Action, Backend, Launch, Operand, Prepared
-from ipusim.backends.llvm.binding import NativeKernel, call_action, chain
+from ipusim.backends.llvm.calls import NativeKernel, call_action, chain
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.backends.llvm.lockstep import scratch_bytes, write_team_module
 from ipusim.backends.llvm.row_loops import only_row_loops

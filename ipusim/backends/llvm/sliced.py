@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ipusim.backends.interface import Backend, Launch
-from ipusim.backends.llvm.binding import NativeCall, NativeKernel, chain
+from ipusim.backends.llvm.calls import NativeCall, NativeKernel, chain
 from ipusim.backends.llvm.lanes import WIDTH
 from ipusim.backends.llvm.row_loops import matrix_buffers
 from ipusim.backends.llvm.slice_kernels import ADDRESS, BYTES, COLUMNS, CONFLICTS, ENTRIES, STEPS, write_slice_modules
