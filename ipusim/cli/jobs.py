@@ -50,7 +50,7 @@ def cluster(
 ) -> None:
     """Run a Ray head with its dashboard on this machine's loopback interface, until interrupted."""
     from ipusim.cluster.startup.head import Head
-    from ipusim.cluster.startup.settings import user_token_file
+    from ipusim.cluster.startup.tokens import user_token_file
     from ipusim.host_limits import usable_cores
 
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -31,6 +31,23 @@ def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
 # Starting a head
 
 
+ESSENTIAL_SERVERS = ("gcs_server", "raylet")
+
+
+@dataclass(frozen=True)
+class HeadOptions:
+    """What a head offers, and where it lives. None leaves the choice to Ray."""
+
+    directory: str
+    spill_directory: str
+    cpus: int
+    memory: int
+    store_bytes: int | None
+    dashboard: bool
+    port: int | None
+    dashboard_port: int | None
+
+
 @dataclass(frozen=True)
 class StartedHead:
     """A head whose processes are children of this one."""
@@ -40,50 +57,59 @@ class StartedHead:
     essential_processes: list[Popen[bytes]]
 
 
-def start_head(
-    directory: str, cpus: int, memory: int, dashboard: bool, port: int | None, dashboard_port: int | None
-) -> StartedHead:
+def start_head(options: HeadOptions) -> StartedHead:
     """Start a head without becoming its driver, which `ray.init` cannot do. This changes Ray for the whole process."""
     from ray._private import utils
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
     # Ray's own estimate misses the limit of a nested control group, such as a SLURM job's.
-    utils.estimate_available_memory = lambda: memory
-    if not dashboard:
+    utils.estimate_available_memory = lambda: options.memory
+    if not options.dashboard:
         # Seconds of start-up serve only the dashboard: a server that would just gather usage statistics, and the
         # node agent's metrics, which Ray leaves out when it believes that their packages are not installed.
         Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
         utils.get_dashboard_dependency_error = lambda: ImportError("no dashboard was asked for")
 
     parameters = RayParams(
-        num_cpus=cpus,
+        num_cpus=options.cpus,
         num_gpus=0,
         resources={"TPU": 0},  # Otherwise a TPU host asks its metadata server.
-        temp_dir=directory,
-        gcs_server_port=port,
-        include_dashboard=dashboard,
+        temp_dir=options.directory,
+        object_spilling_directory=options.spill_directory,
+        object_store_memory=options.store_bytes,
+        gcs_server_port=options.port,
+        include_dashboard=options.dashboard,
         dashboard_host="127.0.0.1",
-        dashboard_port=dashboard_port,  # type: ignore[arg-type]
+        dashboard_port=options.dashboard_port,  # type: ignore[arg-type]
         dashboard_agent_listen_port=0,
-        no_monitor=not dashboard,
-        include_log_monitor=dashboard,  # type: ignore[arg-type]
+        no_monitor=not options.dashboard,
+        include_log_monitor=options.dashboard,  # type: ignore[arg-type]
     )
     node = Node(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
     # Without this file, Ray gives a job the address of whichever head it finds in the host's process list.
-    utils.write_ray_address(node.gcs_address, directory)
-    essential = [node.all_processes[name][0].process for name in ("gcs_server", "raylet")]
+    utils.write_ray_address(node.gcs_address, options.directory)
+    essential = [node.all_processes[name][0].process for name in ESSENTIAL_SERVERS]
     return StartedHead(node.gcs_address, node.webui_url or None, essential)
 
 
 # Becoming a driver
 
 
-def forget_token() -> None:
-    """Ray keeps the first token that it reads, whatever the environment says later."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+def reload_authentication() -> None:
+    """Make Ray read its token and RAY_AUTH_MODE from the environment again. It keeps the first that it has seen."""
+    import ray
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-    AuthenticationTokenLoader.instance().reset_cache()
+    if not ray.is_initialized():  # A connected process would lose its cluster's settings.
+        AuthenticationTokenLoader.instance().reset_cache()
+        Config.initialize("")
+
+
+def uses_token() -> bool:
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
+    return is_token_auth_enabled()
 
 
 @contextmanager
@@ -172,6 +198,10 @@ class ControlStore:
 
     def node_ids(self) -> set[str]:
         return {node.hex() for node in self._client.get_all_node_info(timeout=self._seconds)}
+
+    def head_node_ids(self) -> set[str]:
+        nodes = self._client.get_all_node_info(timeout=self._seconds)
+        return {node.hex() for node, info in nodes.items() if info.is_head_node}
 
     def dashboard(self) -> str | None:
         """The dashboard's HOST:PORT, as the head sees it."""

@@ -20,6 +20,7 @@ MEMBERS = [
     "ray._raylet:AuthenticationTokenLoader.reset_cache",
     "ray._raylet:InnerGcsClient.get_all_node_info",
     "ray._raylet:InnerGcsClient.internal_kv_get",
+    "ray.core.generated.gcs_pb2:GcsNodeInfo.IS_HEAD_NODE_FIELD_NUMBER",
     "ray.job_submission:JobSubmissionClient._do_request",
     "ray.dashboard.modules.job.job_supervisor:RAY_JOB_CONFIG_JSON_ENV_VAR",
 ]

@@ -70,6 +70,37 @@ def test_bad_addresses_are_diagnosed(tmp_path):
     )
 
 
+def test_too_little_room_is_named_before_ray_starts(tmp_path):
+    run(
+        """
+        import psutil, resource, shutil
+        from unittest import mock
+        with mock.patch("shutil.disk_usage", return_value=shutil.disk_usage("/")._replace(free=100_000)):
+            assert "0.1 MiB free. Make room there, or set TMPDIR" in refusal(RunError, None)
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (1 << 29),) * 2)
+        assert "`ulimit -v` allows" in refusal(RunError, None)
+        """,
+        tmp_path,
+    )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.ray
+def test_server_that_dies_at_the_start_is_reported_at_once(tmp_path):
+    run(
+        """
+        import psutil, resource
+        from unittest import mock
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+        with mock.patch("ipusim.cluster.startup.room.object_store_bytes", return_value=2 << 30):  # Unmappable.
+            message = refusal(RunError, None)
+        assert "raylet ended at once" in message and "Plasma" in message and "2,048 MiB" in message, message
+        assert not psutil.Process().children(recursive=True)
+        """,
+        tmp_path,
+    )
+
+
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     """One life of a local Ray, in a program that imported Ray first, traced if strace is there."""
@@ -78,7 +109,7 @@ def local(tmp_path_factory):
     tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind", "-o", trace]
     done = run(
         f"""
-        import psutil, ray
+        import multiprocessing, psutil, ray
         sys.path.append({str(library)!r})
 
         def state():
@@ -92,6 +123,14 @@ def local(tmp_path_factory):
             print("noise")
             return only_here.VALUE, os.environ["XDG_CACHE_HOME"]
 
+        def in_forked_child(function):
+            context = multiprocessing.get_context("fork")
+            answers = context.SimpleQueue()
+            child = context.Process(target=lambda: answers.put(function()))
+            child.start()
+            child.join()
+            return child.exitcode, answers.get()
+
         before = state()
         first = connect()
         seen = dict(started_here=first.started_here, worker=ray.get(ray.remote(in_worker).remote()))
@@ -99,6 +138,7 @@ def local(tmp_path_factory):
             ray.get(ray.remote(max_retries=0)(lambda: os.kill(os.getpid(), signal.SIGKILL)).remote())
         except ray.exceptions.WorkerCrashedError:
             pass
+        seen["forked"] = in_forked_child(lambda: refusal(RunError, None))
         seen["sessions"] = [session()]
         more = int(session()[1]) + 1
         second = connect(cpus=more)
@@ -113,6 +153,9 @@ def local(tmp_path_factory):
             mode=os.stat(os.path.dirname(token_file)).st_mode & 0o777,
             processes=[process.pid for process in psutil.Process().children(recursive=True)],
         )
+        for process in psutil.Process().children(recursive=True):
+            if process.name() in ("raylet", "gcs_server"):
+                process.suspend()  # The program must end all the same.
         print(json.dumps(seen))
         """,
         home,
@@ -134,6 +177,12 @@ def test_workers_find_the_callers_packages_and_cache(local):
 
 
 @pytest.mark.ray
+def test_forked_child_is_told_to_spawn(local):
+    status, refusal = local["forked"]
+    assert status == 0 and '"spawn"' in refusal
+
+
+@pytest.mark.ray
 def test_local_ray_grows_only_once_released(local):
     first, while_in_use, after_release = local["sessions"]
     assert while_in_use == first
@@ -141,7 +190,7 @@ def test_local_ray_grows_only_once_released(local):
 
 
 @pytest.mark.ray
-def test_local_ray_is_private_and_goes_with_its_process(local):
+def test_local_ray_is_private_and_goes_with_its_process_even_when_stopped(local):
     assert local["mode"] == 0o700
     assert not Path(local["token_file"]).parent.exists()
     assert len(local["processes"]) > 2
@@ -158,9 +207,10 @@ def test_local_ray_touches_only_loopback(local):
 
 
 @pytest.mark.ray
-def test_killed_driver_leaves_nothing(tmp_path):
+def test_driver_runs_under_ulimit_and_leaves_nothing_when_killed(tmp_path):
     program = """
-        import concurrent.futures
+        import concurrent.futures, resource
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))  # Too little for the store that Ray would choose.
         with concurrent.futures.ThreadPoolExecutor() as pool:  # Ray must outlive the thread that started it.
             connection = pool.submit(connect).result()
         import ray
@@ -189,7 +239,7 @@ def test_killed_driver_leaves_nothing(tmp_path):
     while survivors(processes) and time.monotonic() < deadline:
         time.sleep(0.1)
     assert not survivors(processes)
-    assert not token_file.parent.exists()
+    assert not token_file.parent.exists() and not list(tmp_path.iterdir())
     assert segments and not any(map(os.path.exists, segments))
 
 
@@ -198,6 +248,7 @@ def test_joins_by_address_with_the_right_token_and_reuses_the_callers_ray(tmp_pa
     done = run(
         """
         from ipusim.cluster.startup.head import Head
+        os.environ["RAY_AUTH_MODE"] = "disabled"  # As by default before Ray 2.61. Our head demands a token anyway.
         head = Head(1, dashboard=False)
         head.wait_until_ready()
         assert "needs its token" in refusal(RunError, head.address)
@@ -296,3 +347,24 @@ def test_job_that_is_handed_another_clusters_address_keeps_to_its_own(two_heads,
 def test_job_entry_outside_a_node_joins_nothing():
     done = subprocess.run([sys.executable, "-m", "ipusim.cluster.job_entry"], capture_output=True, text=True)
     assert done.returncode == 1 and "joins none" in done.stderr
+
+
+@pytest.mark.ray
+def test_joins_a_cluster_without_authentication_with_or_without_a_token(tmp_path):
+    run(
+        """
+        from unittest import mock
+        from ipusim.cluster.startup.head import Head
+        with mock.patch("ipusim.cluster.startup.head.token_settings", return_value={"RAY_AUTH_MODE": "disabled"}):
+            head = Head(1, dashboard=False)
+        import ray
+        head.wait_until_ready()
+        for token in ({}, {"RAY_AUTH_TOKEN": "of another cluster"}):
+            os.environ.update(token)
+            connect(head.address)
+            assert ray.get(ray.remote(lambda: 7).remote()) == 7
+            ray.shutdown()
+        head.stop()
+        """,
+        tmp_path,
+    )

@@ -25,8 +25,9 @@ from ray.job_submission import JobDetails
 from ipusim.cluster import ray_internals
 from ipusim.cluster.jobs.bundle import Bundle
 from ipusim.cluster.jobs.entry import CAPTURED_STDOUT, results_name
-from ipusim.cluster.startup.address import PATIENCE_SECONDS, NoHeadError, host_and_port, reach_head, token_refused
+from ipusim.cluster.startup.address import PATIENCE_SECONDS, NoHeadError, dashboard_of_head, host_and_port
 from ipusim.cluster.startup.settings import environment
+from ipusim.cluster.startup.tokens import token_refused
 from ipusim.errors import InputError, RunError
 
 _COMMAND_KEY = "ipusim_command"
@@ -75,7 +76,7 @@ class Jobs:
             self._open(f"http://{address}")
         except _NoDashboardError as no_dashboard:
             try:
-                self._open(_dashboard_of_head(address))
+                self._open(dashboard_of_head(address))
             except NoHeadError:
                 raise no_dashboard from None
 
@@ -202,13 +203,6 @@ class Jobs:
             ) from None
         except (requests.RequestException, RuntimeError) as error:
             raise RunError(f"The request to the Ray dashboard at {self.url} failed: {error}") from None
-
-
-def _dashboard_of_head(address: str) -> str:
-    found = reach_head(address).dashboard()
-    if not found:
-        raise RunError(f"The Ray cluster at {address} runs no dashboard, which jobs need. Start it with one.")
-    return f"http://{found}"
 
 
 def _is_ours(details: JobDetails) -> bool:

@@ -2,25 +2,20 @@
 
 import os
 import socket
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from ipusim.cluster import ray_internals
-from ipusim.cluster.startup.settings import user_token_file
+from ipusim.cluster.startup.settings import driver_settings
+from ipusim.cluster.startup.tokens import token_refused
 from ipusim.errors import InputError, RunError
 
 PATIENCE_SECONDS = 5
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 class NoHeadError(RunError):
     """Nothing listens at the address, or something other than a Ray head does."""
-
-
-def token_refused(address: str) -> RunError:
-    source = "$RAY_AUTH_TOKEN" if os.environ.get("RAY_AUTH_TOKEN") else user_token_file()
-    return RunError(
-        f"The Ray cluster at {address} needs its token, and {source} does not hold it. "
-        "Copy the token from the head node, and set RAY_AUTH_TOKEN_PATH to that file or RAY_AUTH_TOKEN to its text."
-    )
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -37,21 +32,50 @@ def host_and_port(address: str) -> tuple[str, int]:
 
 
 def reach_head(address: str) -> ray_internals.ControlStore:
-    """Return a client of the head's control store."""
-    from ray.exceptions import AuthenticationError, RayError
+    """Return a client of the head's control store. Call it within `driver_settings`, as it sets RAY_AUTH_MODE."""
+    from ray.exceptions import RayError
 
     try:
         with socket.create_connection(host_and_port(address), PATIENCE_SECONDS) as probe:
             # A gRPC server speaks first. A web server, such as the dashboard, stays silent.
             probe.recv(1)
-        return ray_internals.ControlStore(address, PATIENCE_SECONDS)
-    except AuthenticationError:
-        raise token_refused(address) from None
+        return _log_in(address)
     except (OSError, RayError) as error:
+        cause = getattr(error, "strerror", None) or error
         raise NoHeadError(
-            f"No Ray head answers at {address} ({getattr(error, 'strerror', None) or error}). Check that the cluster "
+            f"No Ray head answers at {address} ({cause}). Check that the cluster "
             "is running, and that this is the head's port (often 6379) and not the dashboard's."
         ) from None
+
+
+def _log_in(address: str) -> ray_internals.ControlStore:
+    """Ray refuses a client whose mode of authentication is not the cluster's, so try both."""
+    from ray.exceptions import AuthenticationError
+
+    for mode in ("token", "disabled"):
+        os.environ["RAY_AUTH_MODE"] = mode
+        ray_internals.reload_authentication()
+        with suppress(AuthenticationError):
+            return ray_internals.ControlStore(address, PATIENCE_SECONDS)
+    raise token_refused(address)
+
+
+def dashboard_of_head(address: str) -> str:
+    """The URL at which this machine reaches the dashboard of the head at `address`."""
+    with driver_settings({}):
+        head = reach_head(address)
+        dashboard = head.dashboard()
+        head_is_here = bool(head.head_node_ids() & ray_internals.local_node_ids())
+    if not dashboard:
+        raise RunError(f"The Ray cluster at {address} runs no dashboard, which jobs need. Start it with one.")
+    host, port = host_and_port(dashboard)
+    if host in LOOPBACK_HOSTS and not head_is_here:
+        head_host, _ = host_and_port(address)
+        raise RunError(
+            f"The dashboard of the Ray cluster at {address} listens only on its head's loopback interface. Open a "
+            f"tunnel with `ssh -N -L {port}:127.0.0.1:{port} {head_host}`, and give --address http://127.0.0.1:{port}"
+        )
+    return f"http://{dashboard}"
 
 
 def check_joinable(address: str) -> str:

@@ -3,6 +3,7 @@
 import atexit
 import faulthandler
 import logging
+import os
 import signal
 import sys
 import threading
@@ -13,12 +14,8 @@ from dataclasses import dataclass, field
 from ipusim.cluster import ray_internals
 from ipusim.cluster.startup.address import check_joinable
 from ipusim.cluster.startup.head import Head
-from ipusim.cluster.startup.settings import (
-    driver_settings,
-    environment,
-    login_hint,
-    user_token_file,
-)
+from ipusim.cluster.startup.settings import driver_settings, environment
+from ipusim.cluster.startup.tokens import login_hint, user_token_file
 from ipusim.errors import RunError
 from ipusim.host_limits import usable_cores
 
@@ -51,11 +48,18 @@ class _Session:
             return address == self.address
         if address is not None:
             return address == self.head.address
-        return self.head.cpus >= cpus and (self.head.dashboard_url is not None or not dashboard)
+        lacks_dashboard = dashboard and self.head.dashboard_url is None
+        return self.head.cpus >= cpus and not lacks_dashboard
+
+    def is_over(self) -> bool:
+        """Whether the caller has shut it down, or its head has died."""
+        return self.identity != _identity() or (self.head is not None and not self.head.is_running())
 
 
 _session: _Session | None = None
 _lock = threading.Lock()
+_has_used_ray = False
+_forked_after_ray = False
 
 
 def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = False) -> Connection:
@@ -66,15 +70,19 @@ def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = Fals
     A Ray from an earlier call that does not suit is replaced if all its connections were released, and otherwise
     kept, so it may then have fewer CPUs than asked for, or no dashboard.
     """
-    global _session
+    global _session, _has_used_ray
+    if _forked_after_ray:
+        raise RunError(
+            "This process was forked from one that has used Ray, and Ray does not survive a fork. Start it with "
+            'multiprocessing.get_context("spawn"), or use the inline runtime in it.'
+        )
     address = address or ray_internals.enclosing_job_address()
     with _lock:
-        if _session is not None and (
-            _session.identity != _identity()  # The caller shut it down.
-            or not (_session.claims or _session.suits(address, cpus, dashboard))
-            or (_session.head is not None and not _session.head.is_running())
-        ):
-            _end_session()
+        _has_used_ray = True
+        if _session is not None:
+            replaceable = not _session.claims and not _session.suits(address, cpus, dashboard)
+            if replaceable or _session.is_over():
+                _end_session()
         if _identity() is None:
             _session = _join(address) if address else _start(max(cpus, usable_cores()), dashboard)
             # Registered last, this runs before Ray's own handler, which sleeps.
@@ -113,7 +121,8 @@ def _describe(head: Head | None) -> Connection:
     if head is not None:
         return Connection(True, head.dashboard_url, head.login_hint)
     url = ray_internals.connected_dashboard()
-    return Connection(False, f"http://{url}" if url else None, login_hint(user_token_file()))
+    hint = login_hint(user_token_file()) if ray_internals.uses_token() else "This cluster asks for no login."
+    return Connection(False, f"http://{url}" if url else None, hint)
 
 
 def _start(cpus: int, dashboard: bool) -> _Session:
@@ -137,7 +146,8 @@ def _join(address: str) -> _Session:
 @contextmanager
 def _driver(settings: Mapping[str, str]) -> Iterator[None]:
     """Keep Ray from taking over the caller's signals."""
-    on_terminate, reports_faults = signal.getsignal(signal.SIGTERM), faulthandler.is_enabled()
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    reports_faults = faulthandler.is_enabled()
     try:
         with driver_settings(settings):
             yield
@@ -161,16 +171,37 @@ def _initialise(address: str) -> None:
 
 def _end_session() -> None:
     global _session
-    session, _session = _session, None
+    session = _session
+    _session = None
     if session is None:
         return
     try:
         if session.identity == _identity():
-            import ray
-
-            with environment({}):
-                ray.shutdown()
-            ray_internals.forget_token()
+            _disconnect(session.head)
     finally:
         if session.head is not None:
             session.head.stop()
+
+
+def _disconnect(head: Head | None) -> None:
+    import ray
+
+    if head is not None:
+        head.expect_leaving()
+    with environment({}):
+        ray.shutdown()
+    ray_internals.reload_authentication()
+
+
+def _note_fork() -> None:
+    """In a forked child, Ray's threads are gone and its sockets are the parent's. So the child must leave Ray alone."""
+    global _session, _forked_after_ray
+    ray = sys.modules.get("ray")
+    connected = ray is not None and hasattr(ray, "is_initialized") and ray.is_initialized()
+    _forked_after_ray = _has_used_ray or connected
+    if ray is not None and _session is not None:
+        atexit.unregister(ray.shutdown)
+    _session = None
+
+
+os.register_at_fork(after_in_child=_note_fork)

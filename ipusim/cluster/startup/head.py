@@ -6,14 +6,24 @@ something is left to clear it away when the caller is killed.
 
 import json
 import os
-import shutil
+import re
+import select
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
-from ipusim.cluster.startup.settings import login_hint, loopback_settings, make_private_directory, token_settings
+import psutil
+
+from ipusim.cluster.ray_internals import ESSENTIAL_SERVERS, HeadOptions
+from ipusim.cluster.startup import room
+from ipusim.cluster.startup.head_process import LEAVING, Orders, is_running, kill_descendants, remove
+from ipusim.cluster.startup.settings import loopback_settings
+from ipusim.cluster.startup.tokens import login_hint, token_settings
 from ipusim.errors import InputError, RunError
+from ipusim.host_limits import available_memory
 
 # The child must run this very copy of ipusim, but what lies beside that copy must not hide any other module.
 _BOOTSTRAP = """
@@ -27,9 +37,9 @@ main(sys.argv[2])
 
 
 class Head:
-    """Begins to start on construction; `wait_until_ready` then fills in `address` and `dashboard_url`.
+    """A private Ray head. It begins to start at once; `wait_until_ready` then fills in `address` and `dashboard_url`.
 
-    Unless the environment names a token, it is the one in `token_file`, or by default one that dies with the head.
+    It always demands a token: the one that the environment names, or that in `token_file`, or one that dies with it.
     """
 
     def __init__(
@@ -43,45 +53,44 @@ class Head:
     ) -> None:
         for fixed_port in filter(None, (port, dashboard_port)):
             _check_free(fixed_port)
+        store_bytes = room.object_store_bytes()
         self.cpus = cpus
         self.address = ""
         self.dashboard_url: str | None = None
         self._owner = os.getpid()
-        self._directory = make_private_directory()
+        home = room.make_private_directory()
+        self._directories = [str(home)]
         try:
-            self.token_settings = token_settings(token_file or self._directory / "token")
-        except InputError:
-            self._directory.rmdir()
+            spill_directory = str(room.make_spill_directory())
+            self._directories.append(spill_directory)
+            self.token_settings = token_settings(token_file or home / "token")
+            options = HeadOptions(
+                directory=str(home / "ray"),  # Ray opens its directory to all users, so it lies in the private one.
+                spill_directory=spill_directory,
+                cpus=cpus,
+                memory=available_memory(),
+                store_bytes=store_bytes,
+                dashboard=dashboard,
+                port=port,
+                dashboard_port=dashboard_port,
+            )
+            orders = Orders(self._owner, self._directories, options)
+            self._process = _start_process(orders, loopback_settings(home) | self.token_settings)
+        except BaseException:
+            remove(self._directories)
             raise
+        self._logs = Path(options.directory, "session_latest", "logs")
         self.login_hint = login_hint(self.token_settings.get("RAY_AUTH_TOKEN_PATH", ""))
-        options = {
-            "parent": self._owner,
-            "directory": str(self._directory),
-            "cpus": cpus,
-            "dashboard": dashboard,
-            "port": port,
-            "dashboard_port": dashboard_port,
-        }
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, str(Path(__file__).parents[3]), json.dumps(options)],
-            env={
-                "RAY_worker_niceness": "0",  # Ray's 15 would let any other program starve the tile groups.
-                **os.environ,
-                **loopback_settings(self._directory),
-                **self.token_settings,
-                "PYTHONPATH": _added_import_paths(),
-            },
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the caller to handle.
-        )
 
     def wait_until_ready(self) -> None:
         assert self._process.stdout is not None
+        # Ray would wait for up to a minute for a server that has died.
+        while not select.select([self._process.stdout], [], [], 0.1)[0]:
+            if server := self._dead_server():
+                raise self._failure(f"its {server} ended at once{self._last_words(server)}")
         reply = json.loads(self._process.stdout.readline() or '{"error": "its process was killed"}')
         if "error" in reply:
-            raise RunError(f"Ray could not start on this machine: {reply['error']}")
+            raise self._failure(reply["error"])
         self.address = reply["address"]
         self.dashboard_url = f"http://{reply['dashboard']}" if reply["dashboard"] else None
 
@@ -91,12 +100,63 @@ class Head:
     def wait(self) -> None:
         self._process.wait()
 
+    def expect_leaving(self) -> None:
+        """Make sure that a driver can disconnect, which waits for Ray's servers without a time limit.
+
+        Servers that were stopped go on. If they still do not answer, the head ends itself after some seconds.
+        """
+        if not self.is_running():
+            return
+        owner = psutil.Process(self._process.pid)
+        for process in [owner, *owner.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+        self._process.send_signal(LEAVING)
+
     def stop(self) -> None:
         """End this head's processes, and no others, and remove its files."""
-        if os.getpid() == self._owner:  # A forked child must leave its parent's head alone.
-            with self._process:
-                self._process.terminate()
-            shutil.rmtree(self._directory, ignore_errors=True)
+        if os.getpid() != self._owner:  # A forked child must leave its parent's head alone.
+            return
+        with self._process:
+            if self.is_running():
+                owner = psutil.Process(self._process.pid)
+                try:
+                    owner.suspend()  # So that it starts nothing more.
+                    kill_descendants(owner)
+                finally:
+                    owner.kill()
+        remove(self._directories)
+
+    def _dead_server(self) -> str | None:
+        for child in psutil.Process(self._process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                if child.name() in ESSENTIAL_SERVERS and not is_running(child):
+                    return child.name()
+        return None
+
+    def _last_words(self, server: str) -> str:
+        """The reason for ending that a server wrote in its log, after a colon. Empty if it gave none."""
+        for log in sorted(self._logs.glob(f"{server}.*")):
+            if reason := re.search(r"(?:Check failed|what\(\)):\s*(.*)", log.read_text(errors="replace")):
+                return f": {reason[1].partition(' /')[0][:300]}"  # A stack trace's first path may follow.
+        return ""
+
+    def _failure(self, cause: str) -> RunError:
+        limits = room.describe_limits(os.path.dirname(self._directories[0]))
+        return RunError(f"Ray could not start on this machine: {cause.strip().rstrip('.')}. {limits}")
+
+
+def _start_process(orders: Orders, settings: dict[str, str]) -> subprocess.Popen[bytes]:
+    above_ipusim = Path(__file__).parents[3]
+    defaults = {"RAY_worker_niceness": "0"}  # Ray's 15 would let any other program starve the tile groups.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _BOOTSTRAP, str(above_ipusim), json.dumps(asdict(orders))],
+        env={**defaults, **os.environ, **settings, "PYTHONPATH": _added_import_paths()},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # Ctrl-C is for the caller to handle.
+    )
 
 
 def _check_free(port: int) -> None:
@@ -116,8 +176,6 @@ def _added_import_paths() -> str:
     """
     given_by_ray = (Path.cwd(), Path(sys.argv[0]).resolve().parent)
     installed = (Path(sys.prefix).resolve(), Path(os.__file__).resolve().parent)
-    return os.pathsep.join(
-        str(path)
-        for path in (Path(entry).resolve() for entry in sys.path)
-        if path.exists() and path not in given_by_ray and not any(map(path.is_relative_to, installed))
-    )
+    paths = [Path(entry).resolve() for entry in sys.path]
+    added = [path for path in paths if path.exists() and not any(map(path.is_relative_to, installed))]
+    return os.pathsep.join(str(path) for path in added if path not in given_by_ray)

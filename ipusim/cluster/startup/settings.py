@@ -1,57 +1,16 @@
 """The settings that keep Ray on this machine, and ways to apply them without leaving a trace in the caller."""
 
 import os
-import secrets
 import shutil
 import site
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from ipusim.cluster import ray_internals
-from ipusim.errors import InputError
-
-# Ray appends up to 71 bytes to its directory to name a socket, and the whole may have 103.
-_LONGEST_TEMP_ROOT = 12
-
-
-def make_private_directory() -> Path:
-    """Make a directory that only this user can enter, with a path short enough for Ray's sockets."""
-    root = tempfile.gettempdir()
-    return Path(
-        tempfile.mkdtemp(prefix="ipusim-", dir=root if len(os.fsencode(root)) <= _LONGEST_TEMP_ROOT else "/tmp")
-    )
-
-
-def user_token_file() -> Path:
-    """Where Ray's own tools look for this user's token, unless RAY_AUTH_TOKEN holds it."""
-    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token").absolute()
-
-
-def token_settings(fallback: Path) -> dict[str, str]:
-    """Name the token that the environment asks for, or else the one in `fallback`. A missing file is made."""
-    if os.environ.get("RAY_AUTH_TOKEN"):
-        return {}
-    path = user_token_file() if os.environ.get("RAY_AUTH_TOKEN_PATH") else fallback
-    try:
-        if not path.exists() or not path.read_bytes().strip():
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            path.touch(mode=0o600)
-            path.write_text(secrets.token_hex(32))
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep Ray's token in {path}: {error.strerror}. Set RAY_AUTH_TOKEN_PATH to a file you can write."
-        ) from None
-    return {"RAY_AUTH_TOKEN_PATH": str(path)}
-
-
-def login_hint(token_file: str | Path) -> str:
-    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
-        return "No login is needed, because RAY_AUTH_MODE is disabled."
-    source = "$RAY_AUTH_TOKEN" if os.environ.get("RAY_AUTH_TOKEN") else token_file
-    return f"To log in, paste the token into the dashboard's prompt. It is in {source}"
+from ipusim.cluster.startup.room import make_private_directory
+from ipusim.cluster.startup.tokens import token_settings
 
 
 def loopback_settings(directory: Path) -> dict[str, str]:
@@ -82,14 +41,15 @@ def environment(settings: Mapping[str, str]) -> Iterator[None]:
     finally:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
-        os.environ.update({name: value for name, value in before.items() if os.environ.get(name) != value})
+        changed = {name: value for name, value in before.items() if os.environ.get(name) != value}
+        os.environ.update(changed)
 
 
 @contextmanager
 def driver_settings(settings: Mapping[str, str]) -> Iterator[None]:
     """Import Ray and make this process ready to talk to a cluster, with `settings` in its environment."""
     with environment(settings), ray_internals.without_probe_or_uv():
-        ray_internals.forget_token()
+        ray_internals.reload_authentication()
         yield
 
 
