@@ -32,13 +32,18 @@ def run_and_count(problem, **options):
 
 
 @pytest.mark.parametrize("name", SOLVES)
-def test_an_interrupted_solve_goes_on(tmp_path, name):
-    """A later solver may trace another graph and go on from the iterate alone, so cycles are not compared."""
+def test_an_interrupted_solve_goes_on(tmp_path, capsys, name):
+    """It ends as the release's own solve did. Or, if it traces another graph, it says that it took only the iterate."""
     problem = SOLVES[name]
     result, iterations = run_and_count(problem, resume=checkpoint(name, tmp_path))
+    said = " ".join([*result.notes, capsys.readouterr().err])
     _, iterations_afresh = run_and_count(problem)
     assert_solves(problem, result)
     assert 0 < iterations < iterations_afresh
+
+    with np.load(STORED / f"{name}.npz") as uninterrupted:
+        exact = result.supersteps == uninterrupted["supersteps"] and np.array_equal(result.x, uninterrupted["x"])
+    assert exact or "checkpoint" in said.lower()
 
 
 def test_an_interrupted_program_goes_on(tmp_path):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 from release import describing
 from release.command import ipusim
 from release.problems import PROGRAM_INPUTS, SOLVES, STORED, running_totals
@@ -68,7 +69,9 @@ def write_program_checkpoint(folder):
 
 def write_solve_checkpoint(name, folder):
     problem = SOLVES[name]
-    supersteps = int(INTERRUPTED_AT * problem.run().supersteps)
+    whole = problem.run()
+    np.savez(STORED / f"{name}.npz", x=whole.x, supersteps=whole.supersteps)
+    supersteps = int(INTERRUPTED_AT * whole.supersteps)
     started = []
     finish = ipu.Session.finish
 
