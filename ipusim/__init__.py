@@ -1,6 +1,7 @@
 """A simulator of Graphcore IPU systems. Its parts are imported when they are first used."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from ipusim import hooks
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
     from ipusim.launch import Estimate, Result, Session, estimate, run
     from ipusim.machine import Machine
     from ipusim.solvers import NotConvergedError, solve
+
+# A wheel has solvers/ and configs/ inside this package. A source tree has them beside it, and may lack the links.
+_PACKAGE = os.path.dirname(__file__)
+if not os.path.isdir(os.path.join(_PACKAGE, "solvers")):
+    __path__ = [_PACKAGE, os.path.dirname(_PACKAGE)]
 
 __version__ = "0.1.0"
 __all__ = [

@@ -64,4 +64,4 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def _preset_folder(kind: str) -> Path:
-    return Path(str(resources.files("ipusim"))) / "configs" / kind
+    return Path(str(resources.files("ipusim.configs") / kind))

@@ -1,9 +1,12 @@
-"""Nothing assumes x86, and a library that cannot load leaves the other choices working."""
+"""Nothing assumes x86 or symlinks, and a library that cannot load leaves the other choices working."""
 
 import os
+import shutil
 import struct
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import pytest
@@ -14,6 +17,8 @@ from ipusim.backends.llvm.actions import write_actions
 from ipusim.runtime import supersteps
 from ipusim.solvers import Poisson
 
+ROOT = Path(__file__).parents[1]
+BESIDE_THE_PACKAGE = ("solvers", "configs")
 R_X86_64_64 = 1
 ELF_MACHINES = {"aarch64-unknown-linux-gnu": 183, "powerpc64le-unknown-linux-gnu": 21}
 
@@ -77,3 +82,60 @@ def test_a_broken_library_is_named_with_the_choice_that_still_works(package, fai
     assert without(package, tmp_path, *solve, *working).returncode == 0
     report = without(package, tmp_path, "doctor")
     assert report.returncode == 1 and report.stdout.count("FAILED") == 1 and advice in report.stdout
+
+
+def copy_of_the_sources(tree, links):
+    """`links` is "real", or "plain" for the files that git writes where it cannot make links."""
+    for folder in ("ipusim", *BESIDE_THE_PACKAGE):
+        shutil.copytree(ROOT / folder, tree / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, tree)
+    for folder in BESIDE_THE_PACKAGE:
+        link = tree / "ipusim" / folder
+        link.unlink(missing_ok=True)
+        if links == "real":
+            link.symlink_to(f"../{folder}")
+        else:
+            link.write_text(f"../{folder}")
+    return tree
+
+
+def build(kind, tree):
+    """Call the build backend as pip does, and give the file that it made."""
+    code = f"import hatchling.build; print(hatchling.build.build_{kind}('dist'))"
+    name = subprocess.check_output([sys.executable, "-c", code], cwd=tree, text=True)
+    return tree / "dist" / name.strip()
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def package_files(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return sorted(name for name in archive.namelist() if ".dist-info/" not in name)
+
+
+@pytest.mark.parametrize("links", ["real", "plain"])
+def test_wheels_from_the_tree_and_from_the_sdist_have_every_file_once(tmp_path, links):
+    tree = copy_of_the_sources(tmp_path / "tree", links)
+    expected = {name for name in files_in(tree / "ipusim") if name.split("/")[0] not in BESIDE_THE_PACKAGE}
+    expected |= {f"{folder}/{name}" for folder in BESIDE_THE_PACKAGE for name in files_in(tree / folder)}
+    assert {"solvers/__init__.py", "configs/machines/gc200.json"} <= expected
+
+    shutil.unpack_archive(build("sdist", tree), tmp_path / "sdist")
+    (unpacked,) = (tmp_path / "sdist").iterdir()
+    assert not any(path.is_symlink() for path in unpacked.rglob("*"))
+    for source in (tree, unpacked):
+        assert package_files(build("wheel", source)) == sorted(f"ipusim/{name}" for name in expected)
+
+
+def test_an_editable_install_solves_without_links(tmp_path):
+    tree = copy_of_the_sources(tmp_path / "tree", "plain").resolve()
+    wheel = build("editable", tree)
+    (path_file,) = package_files(wheel)
+    import_path = zipfile.Path(wheel, path_file).read_text().strip()
+    code = "import ipusim as ipu; ipu.solve(ipu.solvers.Poisson(4, 4, 4), None, 'mpir'); print(ipu.solvers.__file__)"
+    environment = os.environ | {"PYTHONPATH": import_path}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment, text=True)
+    assert Path(printed.strip()) == tree / "solvers/__init__.py"
