@@ -101,6 +101,25 @@ def test_server_that_dies_at_the_start_is_reported_at_once(tmp_path):
     )
 
 
+@pytest.mark.ray
+def test_program_ends_and_leaves_nothing_although_its_ray_is_stopped(tmp_path):
+    done = run(
+        """
+        import psutil
+        token_file = connect().login_hint.split()[-1]
+        processes = psutil.Process().children(recursive=True)
+        for process in processes:
+            if process.name() in ("raylet", "gcs_server") or process.ppid() == os.getpid():
+                process.suspend()
+        print(json.dumps([token_file, [process.pid for process in processes]]))
+        """,
+        tmp_path,
+    )
+    token_file, processes = json.loads(done.stdout)
+    assert not Path(token_file).parent.exists() and not list(tmp_path.iterdir())
+    assert not survivors(psutil.Process(pid) for pid in processes if psutil.pid_exists(pid))
+
+
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     """One life of a local Ray, in a program that imported Ray first, traced if strace is there."""
@@ -153,9 +172,6 @@ def local(tmp_path_factory):
             mode=os.stat(os.path.dirname(token_file)).st_mode & 0o777,
             processes=[process.pid for process in psutil.Process().children(recursive=True)],
         )
-        for process in psutil.Process().children(recursive=True):
-            if process.name() in ("raylet", "gcs_server"):
-                process.suspend()  # The program must end all the same.
         print(json.dumps(seen))
         """,
         home,
@@ -190,7 +206,7 @@ def test_local_ray_grows_only_once_released(local):
 
 
 @pytest.mark.ray
-def test_local_ray_is_private_and_goes_with_its_process_even_when_stopped(local):
+def test_local_ray_is_private_and_goes_with_its_process(local):
     assert local["mode"] == 0o700
     assert not Path(local["token_file"]).parent.exists()
     assert len(local["processes"]) > 2

@@ -19,6 +19,9 @@ from ipusim.cluster.startup.tokens import login_hint, user_token_file
 from ipusim.errors import RunError
 from ipusim.host_limits import usable_cores
 
+# Older releases of Ray warn on every start that this will become the default.
+_NO_TIP_ON_ACCELERATORS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+
 
 @dataclass(frozen=True, eq=False)
 class Connection:
@@ -162,7 +165,7 @@ def _initialise(address: str) -> None:
     import ray
 
     try:
-        with ray_internals.quiet_driver():
+        with ray_internals.quiet_driver(), environment(_NO_TIP_ON_ACCELERATORS):
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError) as error:
         ray.shutdown()

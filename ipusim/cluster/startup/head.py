@@ -8,9 +8,11 @@ import json
 import os
 import re
 import select
+import site
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -120,11 +122,9 @@ class Head:
         with self._process:
             if self.is_running():
                 owner = psutil.Process(self._process.pid)
-                try:
-                    owner.suspend()  # So that it starts nothing more.
-                    kill_descendants(owner)
-                finally:
-                    owner.kill()
+                kill_descendants(owner)
+                owner.kill()
+                kill_descendants(owner)  # It may have been about to start a server.
         remove(self._directories)
 
     def _dead_server(self) -> str | None:
@@ -178,4 +178,14 @@ def _added_import_paths() -> str:
     installed = (Path(sys.prefix).resolve(), Path(os.__file__).resolve().parent)
     paths = [Path(entry).resolve() for entry in sys.path]
     added = [path for path in paths if path.exists() and not any(map(path.is_relative_to, installed))]
-    return os.pathsep.join(str(path) for path in added if path not in given_by_ray)
+    found_anyway = {*given_by_ray, *_paths_in_pth_files()}
+    return os.pathsep.join(str(path) for path in added if path not in found_anyway)
+
+
+def _paths_in_pth_files() -> Iterator[Path]:
+    """Python puts these after the installed packages. In PYTHONPATH they would come first, and might hide Ray."""
+    for packages in site.getsitepackages():
+        for file in Path(packages).glob("*.pth"):
+            for line in file.read_text(errors="replace").splitlines():
+                if line and os.path.isdir(path := os.path.join(packages, line)):
+                    yield Path(path).resolve()

@@ -9,6 +9,7 @@ import shutil
 import signal
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
@@ -67,17 +68,23 @@ def _clear_away(directories: list[str]) -> NoReturn:
 
 
 def kill_descendants(owner: psutil.Process) -> None:
-    """Kill Ray's processes. Nothing in them is worth the seconds of a graceful shutdown."""
-    for child in owner.children():
-        with suppress(psutil.NoSuchProcess):
-            child.suspend()  # So that no worker is started after the list below is made.
-    descendants = owner.children(recursive=True)
-    for process in descendants:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    """Kill Ray's processes, which descend from `owner`. Nothing in them is worth the seconds of a graceful shutdown."""
     deadline = time.monotonic() + _KILL_SECONDS
-    while any(map(is_running, descendants)) and time.monotonic() < deadline:
+    doomed = [*owner.children(recursive=True), *_followers(owner)]
+    while doomed and time.monotonic() < deadline:
+        for process in doomed:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         time.sleep(0.01)
+        # A worker that was started meanwhile has lost its parent, but is still in the session that `owner` leads.
+        doomed = [process for process in {*doomed, *_followers(owner)} if is_running(process)]
+
+
+def _followers(leader: psutil.Process) -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.NoSuchProcess):
+            if pid != leader.pid and os.getsid(pid) == leader.pid:
+                yield psutil.Process(pid)
 
 
 def remove(directories: list[str]) -> None:
