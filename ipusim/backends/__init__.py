@@ -7,8 +7,10 @@ BACKENDS = ("llvm", "reference")
 
 
 def make_backend(name: str, workers: int, checks: bool = False) -> Backend:
+    """The backend of this name, or with `checks` the checking mode, for tiles with `workers` worker threads."""
     if name not in BACKENDS:
         raise InputError(f"There is no backend '{name}'. Use {' or '.join(BACKENDS)}.")
+    # Each is imported only when it is chosen, so that the others work where llvmlite does not load.
     if checks:
         from ipusim.backends.checking import CheckingBackend
 

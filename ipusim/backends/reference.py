@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ipusim.backends.fused import fused_work
+from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Action, Backend, Cancelled, Launch, Prepared
 from ipusim.backends.interpreter import Interpreter
 from ipusim.compiler.costs.counters import add_counters
@@ -19,6 +19,7 @@ class ReferenceBackend(Backend):
     """A backend whose actions are Python functions, and whose kernels are interpreted."""
 
     def interpreter(self, launch: Launch) -> Interpreter:
+        """The interpreter of a launch, which the checking mode replaces."""
         return Interpreter(self, launch)
 
     def launch(self, launch: Launch) -> Prepared:

@@ -16,7 +16,7 @@ _CONTROL = (code.If, code.For, code.Loop, code.Scope, code.Exit, code.Workers, c
 
 @dataclass(frozen=True)
 class Rehearsed:
-    """`reads` are the arguments whose contents decide the path and the checked indices."""
+    """A codelet in two parts. `reads` numbers the arguments whose contents decide the path and the checked indices."""
 
     rehearsal: Block
     performance: Block
@@ -24,38 +24,65 @@ class Rehearsed:
 
 
 def rehearse(body: Block, counted: Counted, constant: set[Buffer]) -> Rehearsed | None:
+    """The two parts of a codelet, or None if its path depends on more than sizes and the `constant` arrays."""
     statements = list(walk(counted.body))
-    changing = changing_registers(statements, constant)
-    if any(isinstance(s, code.Print) or (isinstance(s, _CONTROL) and changing & set(inputs_of(s))) for s in statements):
-        # A print must come before the error that it helps to debug.
+    # A print must come before the error that it helps to debug, and a rehearsal would raise that error first.
+    if any(isinstance(statement, code.Print) for statement in statements):
         return None
+    changing = changing_registers(statements, constant)
 
-    def proved(statement: code.Statement) -> bool:
-        return isinstance(statement, Check) and not changing.intersection(inputs_of(statement))
+    def is_fixed(statement: code.Statement) -> bool:
+        return changing.isdisjoint(inputs_of(statement))
 
-    needed = {register for s in statements if isinstance(s, _CONTROL) or proved(s) for register in inputs_of(s)}
-    while more := {r for s in statements if needed.intersection(outputs_of(s)) for r in inputs_of(s)} - needed:
-        needed |= more
+    def is_proved(statement: code.Statement) -> bool:
+        return isinstance(statement, Check) and is_fixed(statement)
+
+    def is_goal(statement: code.Statement) -> bool:
+        return isinstance(statement, _CONTROL) or is_proved(statement)
+
+    goals = [statement for statement in statements if is_goal(statement)]
+    if not all(map(is_fixed, goals)):
+        return None
+    needed = _needed_registers(statements, goals)
 
     def rehearsal(block: Block) -> Block:
-        kept = (s for s in block if isinstance(s, _CONTROL) or proved(s) or needed.intersection(outputs_of(s)))
+        kept = [statement for statement in block if is_goal(statement) or needed.intersection(outputs_of(statement))]
         return [rebuilt(statement, rehearsal) for statement in kept]
 
     def performance(block: Block) -> Block:
-        return [rebuilt(statement, performance) for statement in block if not proved(statement)]
+        return [rebuilt(statement, performance) for statement in block if not is_proved(statement)]
 
-    reads = frozenset(s.buffer.id for s in statements if isinstance(s, Load) and s.out in needed)
+    loads = [statement for statement in statements if isinstance(statement, Load)]
+    reads = frozenset(load.buffer.id for load in loads if load.out in needed)
     return Rehearsed(rehearsal(counted.body), performance(body), reads)
 
 
 def changing_registers(statements: list[code.Statement], constant: set[Buffer]) -> set[Reg]:
     """The registers whose values depend on arrays other than the `constant` ones."""
-    changing = {s.out for s in statements if isinstance(s, Load) and s.buffer not in constant}
-    flows = [(set(inputs_of(s)), out) for s in statements for out in outputs_of(s)]
-    size = -1
-    while size != len(changing):
+    loads = [statement for statement in statements if isinstance(statement, Load)]
+    changing = {load.out for load in loads if load.buffer not in constant}
+    flows = [(set(inputs_of(statement)), out) for statement in statements for out in outputs_of(statement)]
+    # A loop can carry a value back to an earlier statement, so one pass is not enough.
+    while True:
         size = len(changing)
         for inputs, out in flows:
             if not changing.isdisjoint(inputs):
                 changing.add(out)
-    return changing
+        if len(changing) == size:
+            return changing
+
+
+def _needed_registers(statements: list[code.Statement], goals: list[code.Statement]) -> set[Reg]:
+    """The registers that the `goals` read, and all that those are computed from."""
+    sources: dict[Reg, list[Reg]] = {}
+    for statement in statements:
+        for out in outputs_of(statement):
+            sources.setdefault(out, []).extend(inputs_of(statement))
+    needed: set[Reg] = set()
+    waiting = [register for goal in goals for register in inputs_of(goal)]
+    while waiting:
+        register = waiting.pop()
+        if register not in needed:
+            needed.add(register)
+            waiting += sources.get(register, [])
+    return needed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ipusim.backends import make_backend
-from ipusim.backends.fused import fused_work
+from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Launch, Operand
 from ipusim.compiler import compile_graph
 from ipusim.compiler.costs.counters import add_counters
@@ -16,12 +16,11 @@ from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Retur
 from ipusim.compiler.rehearsal import rehearse
 from ipusim.dsl.program import Program
 from ipusim.errors import InputError
-from ipusim.ir.code import Op, walk
-from ipusim.ir.layout import distinct_rows
+from ipusim.ir.layout import Layout
 from ipusim.ir.program import Compute, HostCall, Source, Step, Transfer, Variable
 
-# Tiles are compared by the tables that steer them only if those are this short.
-_LONGEST_COMPARED = 256
+# Each tile's cycles are summed in an int64.
+_MAX_CYCLES = (1 << 63) - 1
 
 
 @dataclass(frozen=True)
@@ -49,118 +48,159 @@ def estimate(program: Program) -> Estimate:
     if program._blocks:
         raise InputError("The program is still being traced. Estimate it after its `with` block.")
     executable = compile_graph(program._graph)
-    machine, counter = executable.machine, _WorkCounter(executable, program._graph.initial)
-    phases = dict.fromkeys(("compute_cycles", "exchange_cycles", "sync_cycles", "transfer_cycles"), 0)
-    supersteps, exchanged, tile_cycles = 0, 0, np.zeros(executable.tiles, np.int64)
+    counter = _WorkCounter(executable, program._graph.initial)
+    totals = _Totals(executable)
     for step, times in _executions(executable.steps, 0, {}).items():
         if isinstance(step, Superstep):
-            cycles = compute_cycles(counter.work(step), machine)
-            phases["compute_cycles"] += times * int(cycles.max())
-            if phases["compute_cycles"] >= 1 << 63:
-                raise InputError(f"{step.where}: repeated {times:,} times, this takes more than 2^63 cycles.")
-            phases["exchange_cycles"] += times * exchange_cycles(step.traffic, machine)
-            phases["sync_cycles"] += times * sync_cycles(step.traffic, machine)
-            tile_cycles += cycles * times if cycles.any() else 0
-            supersteps, exchanged = supersteps + times, exchanged + times * (step.traffic.bytes if step.traffic else 0)
+            totals.add_superstep(step, counter.work(step), times)
         elif isinstance(step, Transfer | HostCall):
-            phases["transfer_cycles"] += times * transfer_cycles(*_moved(step), machine)
-    total = sum(phases.values())
-    return Estimate(
-        supersteps=supersteps,
-        cycles=total,
-        device_seconds=total / machine.clock,
-        exchanged_bytes=exchanged,
-        peak_tile_bytes=int(executable.memory.peak.max()),
-        tile_cycles=tile_cycles,
-        **phases,
-    )
+            totals.add_transfer(step, times)
+    return totals.estimate()
+
+
+class _Totals:
+    """The costs of the steps so far."""
+
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+        self._machine = executable.machine
+        self._supersteps = 0
+        self._compute = 0
+        self._exchange = 0
+        self._sync = 0
+        self._transfer = 0
+        self._exchanged_bytes = 0
+        self._tile_cycles = np.zeros(executable.tiles, np.int64)
+
+    def add_superstep(self, step: Superstep, work: np.ndarray, times: int) -> None:
+        cycles = compute_cycles(work, self._machine)
+        self._compute += times * int(cycles.max())
+        if self._compute > _MAX_CYCLES:
+            raise InputError(f"{step.where}: repeated {times:,} times, this takes more than 2^63 cycles.")
+        # Only a step that computes nothing can be repeated more often than an int64 can say.
+        if cycles.any():
+            self._tile_cycles += cycles * times
+        self._supersteps += times
+        self._exchange += times * exchange_cycles(step.traffic, self._machine)
+        self._sync += times * sync_cycles(step.traffic, self._machine)
+        if step.traffic:
+            self._exchanged_bytes += times * step.traffic.bytes
+
+    def add_transfer(self, step: Transfer | HostCall, times: int) -> None:
+        size, memory = _moved(step)
+        self._transfer += times * transfer_cycles(size, memory, self._machine)
+
+    def estimate(self) -> Estimate:
+        cycles = self._compute + self._exchange + self._sync + self._transfer
+        return Estimate(
+            supersteps=self._supersteps,
+            cycles=cycles,
+            device_seconds=cycles / self._machine.clock,
+            compute_cycles=self._compute,
+            exchange_cycles=self._exchange,
+            sync_cycles=self._sync,
+            transfer_cycles=self._transfer,
+            exchanged_bytes=self._exchanged_bytes,
+            peak_tile_bytes=int(self._executable.memory.peak.max()),
+            tile_cycles=self._tile_cycles,
+        )
 
 
 def _executions(steps: list[Step], at: int, functions: dict[int, Counter[Step]]) -> Counter[Step]:
-    """How often each step runs, from step number `at` to the end of its loop or function."""
+    """How often each step runs, from step number `at` to the end of its loop or function.
+
+    `functions` keeps the answer for each function, by the number of its first step.
+    """
     counts: Counter[Step] = Counter()
-    while not isinstance(step := steps[at], Return) and not (isinstance(step, Jump) and step.target < at):
+    while True:
+        step = steps[at]
+        ends_loop = isinstance(step, Jump) and step.target < at
+        if ends_loop or isinstance(step, Return):
+            return counts
         at += 1
-        if isinstance(step, Jump) or (isinstance(step, StartCount) and not isinstance(step.count, int)):
+        if isinstance(step, StartCount) and isinstance(step.count, int):
+            # A repeat is laid out as StartCount, CountDown, its body, and a Jump back to the CountDown.
+            head = steps[at]
+            assert isinstance(head, CountDown)
+            if step.count > 0:
+                for inner, times in _executions(steps, at + 1, functions).items():
+                    counts[inner] += times * step.count
+            at = head.target
+        elif isinstance(step, StartCount | Jump):
             raise InputError(
                 f"{step.where}: this branch or loop is decided on the device, so its cost is not known in advance. "
                 "Use repeat(n) with a Python integer, or run the program."
             )
-        if isinstance(step, StartCount):
-            head = steps[at]
-            assert isinstance(head, CountDown) and isinstance(step.count, int)
-            if step.count > 0:
-                counts.update({inner: n * step.count for inner, n in _executions(steps, at + 1, functions).items()})
-            at = head.target
         elif isinstance(step, Enter):
             if step.target not in functions:
                 functions[step.target] = _executions(steps, step.target, functions)
             counts.update(functions[step.target])
         else:
             counts[step] += 1
-    return counts
 
 
 def _moved(step: Transfer | HostCall) -> tuple[int, str]:
+    """The bytes that a step moves to or from the tiles, and the memory at the other end."""
     if isinstance(step, HostCall):
-        return sum(v.layout.size * v.dtype.itemsize for v in step.reads() + step.writes()), "host"
-    size = min(step.source.layout.size, step.target.layout.size) * step.source.dtype.itemsize
-    return size, "host" if "host" in (step.source.space, step.target.space) else "remote"
+        return sum(variable.nbytes for variable in step.reads() + step.writes()), "host"
+    elements = min(step.source.layout.size, step.target.layout.size)
+    memory = "host" if "host" in (step.source.space, step.target.space) else "remote"
+    return elements * step.source.dtype.itemsize, memory
 
 
 class _WorkCounter:
-    """Counts a codelet by its rehearsal, which reads only the tensors that steer it."""
+    """The counter of supersteps' work. A codelet is rehearsed, which reads only the tensors that steer it."""
 
     def __init__(self, executable: Executable, initial: dict[Variable, np.ndarray | Source]) -> None:
-        self._executable, self._initial = executable, dict(initial)
+        self._executable = executable
+        self._initial = dict(initial)
         self._backend = make_backend("llvm", executable.machine.workers)
 
     def work(self, step: Superstep) -> np.ndarray:
+        """A row of work for each tile."""
         work = np.zeros((self._executable.tiles, len(RESOURCES)), np.int64)
         for compute in step.computes:
-            tiles = np.zeros(1, np.int64) if compute.tiles is None else np.ascontiguousarray(compute.tiles, np.int64)
-            if len(tiles):
-                fused = fused_work(self._launch(compute, tiles, frozenset()), self._executable.machine.workers)
-                work[slice(None) if compute.tiles is None else tiles] += (
-                    fused() if fused else self._rehearsed(compute, tiles)
-                )
+            if compute.tiles is None:
+                # Work on replicated values is the same on every tile, so tile 0 stands for all.
+                work += self._kernel_work(compute, np.zeros(1, np.int64))
+            elif len(compute.tiles):
+                tiles = np.ascontiguousarray(compute.tiles, np.int64)
+                work[tiles] += self._kernel_work(compute, tiles)
         return work
 
-    def _rehearsed(self, compute: Compute, tiles: np.ndarray) -> np.ndarray:
-        from ipusim.backends.llvm.calls import NativeKernel, chain
-        from ipusim.backends.llvm.kernels import write_module
+    def _kernel_work(self, compute: Compute, tiles: np.ndarray) -> np.ndarray:
+        sizes_only = self._launch(compute, tiles, reads=frozenset())
+        fused = fused_work(sizes_only, self._backend.workers)
+        return fused() if fused else self._codelet_work(compute, tiles)
 
-        kernel, counted = compute.kernel, add_counters(compute.kernel.body)
-        known = {
-            buffer
-            for buffer, variable in zip(kernel.buffers, compute.args, strict=True)
-            if variable in self._initial and self._executable.is_constant(variable)
-        }
+    def _codelet_work(self, compute: Compute, tiles: np.ndarray) -> np.ndarray:
+        # Imported late, so that ipusim loads where llvmlite does not.
+        from ipusim.backends.llvm.rehearsals import Rehearsal
+
+        kernel = compute.kernel
+        counted = add_counters(kernel.body)
+        known = {buffer for buffer in kernel.buffers if self._is_known(compute.args[buffer.id])}
         split = rehearse(kernel.body, counted, known)
         if split is None:
             raise InputError(
                 f"{compute.where}: codelet '{kernel.name}' prints, or has a loop or branch that depends on an input or "
                 "on computed values, so its cost is not known in advance. Run the program."
             )
+        rehearsal = Rehearsal(self._backend, kernel, counted, split)
         launch = self._launch(compute, tiles, split.reads)
-        chosen, which = _representatives(launch, split.reads)
-        tally = np.zeros((len(chosen), len(counted.work)), np.int64)
-        module = write_module(kernel.buffers, split.rehearsal, self._backend.workers)
-        rehearsal = NativeKernel(self._backend, kernel, module, hot=False)
-        chain([rehearsal.call(launch.only(chosen), tally)])()
-        return np.asarray(tally @ counted.work)[which]
+        return rehearsal.run(launch, rehearsal.models(launch)).per_row()
+
+    def _is_known(self, variable: Variable) -> bool:
+        """Whether a variable has the same contents in every run, and at every step."""
+        return variable in self._initial and self._executable.is_constant(variable)
 
     def _launch(self, compute: Compute, tiles: np.ndarray, reads: frozenset[int]) -> Launch:
-        """Only the arguments numbered in `reads` have data."""
+        """A launch in which only the arguments numbered in `reads` have data."""
         operands = []
         for number, variable in enumerate(compute.args):
-            layout = variable.layout
-            parts = np.tile(np.array([0, layout.size], np.int64), (len(tiles), 1))
-            if not layout.replicated:
-                parts[:, 0] = layout.start_of(tiles)
-                parts[:, 1] = layout.start_of(tiles + 1) - parts[:, 0]
-            data = self._contents(variable) if number in reads else np.zeros(0, variable.dtype.storage)
-            operands.append(Operand(variable, data, parts, number in reads))
+            is_read = number in reads
+            data = self._contents(variable) if is_read else np.zeros(0, variable.dtype.storage)
+            operands.append(Operand(variable, data, _parts(variable.layout, tiles), constant=is_read))
         return Launch(compute.kernel, tuple(operands), tiles)
 
     def _contents(self, variable: Variable) -> np.ndarray:
@@ -168,22 +208,15 @@ class _WorkCounter:
         if isinstance(contents, Source):
             data = np.empty(variable.layout.size, variable.dtype.storage)
             contents.fill(range(self._executable.tiles), data)
-            contents = self._initial[variable] = data
+            self._initial[variable] = data
+            return data
         return np.ascontiguousarray(contents)
 
 
-def _representatives(launch: Launch, reads: frozenset[int]) -> tuple[np.ndarray, np.ndarray]:
-    """One of each set of a launch's tiles that must take the same path, and for each tile its set."""
-    steering = [launch.operands[number] for number in reads if not launch.operands[number].variable.layout.replicated]
-    if any(isinstance(statement, Op) and statement.op == "tile_id" for statement in walk(launch.kernel.body)) or any(
-        operand.parts[:, 1].max() > _LONGEST_COMPARED for operand in steering
-    ):
-        return np.arange(len(launch.tiles)), np.arange(len(launch.tiles))
-    columns = [np.zeros_like(launch.tiles), *(operand.parts[:, 1] for operand in launch.operands)]
-    for operand in steering:
-        starts, lengths = operand.parts.T[:, :, None]
-        places = np.arange(lengths.max())
-        bits = operand.data.view(f"i{operand.data.itemsize}")
-        columns.append(bits[np.where(places < lengths, starts + places, 0)])
-    which = distinct_rows(np.column_stack(columns))[1]
-    return np.unique(which, return_index=True)[1], which
+def _parts(layout: Layout, tiles: np.ndarray) -> np.ndarray:
+    """A row (start, length) for each tile, in the whole of a variable's storage."""
+    if layout.replicated:
+        return np.tile(np.array([0, layout.size], np.int64), (len(tiles), 1))
+    starts = layout.start_of(tiles)
+    stops = layout.start_of(tiles + 1)
+    return np.column_stack([starts, stops - starts]).astype(np.int64, copy=False)

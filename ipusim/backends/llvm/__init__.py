@@ -1,14 +1,23 @@
-"""The native backend. A superstep is one call into code that LLVM compiled for the host."""
+"""The native backend. A superstep is one call into code that LLVM compiled for the host.
+
+From the top down:
+
+- `codelets` chooses the forms in which a codelet runs, with `rehearsals`, `alike_tiles`, `row_loops` and `sliced`.
+- `calls` puts arguments in place as `frames` describes, and enters the code that `jit` has compiled and loaded.
+- `kernels` writes a kernel as LLVM IR, after `serial` has made it a single thread. `lockstep` and `slice_kernels`
+  write its forms that run in vector `lanes`. `actions` writes the copies and waits.
+- `operations`, `matrix_unit` and `prefetch` write parts of kernels, and all write with `text`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
 
-from ipusim.backends.fused import fused_work
+from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Action, Backend, Launch, Prepared
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel, action_address, call_action, chain
-from ipusim.backends.llvm.codelets import NativeCodelet
+from ipusim.backends.llvm.codelets import NativeCodelet, compile_codelet
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
@@ -18,29 +27,34 @@ _SHORT_BLOCK = 6
 
 
 class LlvmBackend(Backend):
+    """A backend whose actions are native calls."""
+
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
+        # By the kernel's id, and which of its arguments are constant.
         self._codelets: dict[tuple[int, ...], NativeCodelet] = {}
+        # (blocks, their elements) by the id of the blocks, which are held so that no other array can take that id.
         self._elements: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def launch(self, launch: Launch) -> Prepared:
-        if work := fused_work(launch, self.workers):
-            module = write_module(launch.kernel.buffers, launch.kernel.body, self.workers)
-            call = NativeKernel(self, launch.kernel, module).call(launch)
+        kernel = launch.kernel
+        work = fused_work(launch, self.workers)
+        if work:
+            module = write_module(kernel.buffers, kernel.body, self.workers)
+            call = NativeKernel(self, kernel, module).call(launch)
             return Prepared(lambda hot: [call], work)
-        key = id(launch.kernel), *(operand.constant for operand in launch.operands)
+        key = (id(kernel), *(operand.constant for operand in launch.operands))
         if key not in self._codelets:
-            self._codelets[key] = NativeCodelet(self, launch)
+            self._codelets[key] = compile_codelet(self, launch)
         return self._codelets[key].prepare(launch)
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> NativeCall:
-        if blocks[:, 2].sum() >= _SHORT_BLOCK * len(blocks) or max(len(source), len(target)) >> 32:
-            return call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
-        if id(blocks) not in self._elements:
-            ends = [expand_ranges(blocks[:, end], blocks[:, 2]).astype(np.uint32) for end in range(2)]
-            self._elements[id(blocks)] = blocks, np.column_stack(ends)
-        pairs = self._elements[id(blocks)][1]
-        return call_action(f"move{source.itemsize}", (source, target, pairs), 0, len(pairs))
+        short_blocks = blocks[:, 2].sum() < _SHORT_BLOCK * len(blocks)
+        fits_32_bits = max(len(source), len(target)) < 1 << 32
+        if short_blocks and fits_32_bits:
+            pairs = self._elements_of(blocks)
+            return call_action(f"move{source.itemsize}", (source, target, pairs), 0, len(pairs))
+        return call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
 
     def wait(self, leader: np.ndarray, follower: np.ndarray, lead: int) -> NativeCall:
         return call_action("wait", (leader, follower, self.cancelled), lead, 0)
@@ -54,3 +68,13 @@ class LlvmBackend(Backend):
     def forget(self, variable: Variable) -> None:
         for codelet in self._codelets.values():
             codelet.forget(variable)
+
+    def _elements_of(self, blocks: np.ndarray) -> np.ndarray:
+        """A row (source position, target position) for each element. The block (4, 9, 2) gives (4, 9) and (5, 10)."""
+        if id(blocks) not in self._elements:
+            source_starts, target_starts, lengths = blocks.T
+            read = expand_ranges(source_starts, lengths).astype(np.uint32)
+            written = expand_ranges(target_starts, lengths).astype(np.uint32)
+            self._elements[id(blocks)] = blocks, np.column_stack([read, written])
+        _, pairs = self._elements[id(blocks)]
+        return pairs

@@ -1,66 +1,96 @@
 """A codelet in the native backend: counted on every call, or rehearsed once and then run bare."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ipusim.backends.interface import Action, Backend, Launch, Operand, Prepared
-from ipusim.backends.llvm.calls import NativeKernel, call_action, chain
+from ipusim.backends.interface import Action, Backend, Launch, LaunchKey, Prepared
+from ipusim.backends.llvm.calls import NativeCall, NativeKernel
 from ipusim.backends.llvm.kernels import write_module
-from ipusim.backends.llvm.lockstep import scratch_bytes, write_team_module
+from ipusim.backends.llvm.lockstep import form_teams, scratch_bytes, write_team_module
+from ipusim.backends.llvm.rehearsals import Rehearsal, RehearsedWork
 from ipusim.backends.llvm.row_loops import only_row_loops
 from ipusim.backends.llvm.serial import serialize
 from ipusim.backends.llvm.sliced import SlicedProduct
-from ipusim.backends.llvm.teams import find_patterns, form_teams
-from ipusim.compiler.costs.counters import add_counters
-from ipusim.compiler.rehearsal import rehearse
+from ipusim.compiler.costs.counters import Counted, add_counters
+from ipusim.compiler.rehearsal import Rehearsed, rehearse
+from ipusim.ir.code import Buffer
 from ipusim.ir.program import Variable
 
-# With fewer tiles, the data stays in cache, and lockstep would not repay compiling it.
+# With fewer tiles, the data stays in cache, and neither prefetching nor lockstep would repay compiling it.
 _MANY_TILES = 64
+
+
+class NativeCodelet(ABC):
+    """A compiled codelet. It serves all launches of one kernel that have the same arguments constant."""
+
+    @abstractmethod
+    def prepare(self, launch: Launch) -> Prepared:
+        """One of those launches, ready to run."""
+
+    def forget(self, variable: Variable) -> None:  # noqa: B027
+        """Drop whatever was derived from a variable's contents."""
+
+
+def compile_codelet(backend: Backend, launch: Launch) -> NativeCodelet:
+    """The fastest form that a launch's codelet allows."""
+    kernel = launch.kernel
+    counted = add_counters(kernel.body)
+    constant = {buffer for buffer in kernel.buffers if launch.operands[buffer.id].constant}
+    split = rehearse(kernel.body, counted, constant)
+    if split is None:
+        return _CountingCodelet(backend, launch, counted)
+    return _RehearsedCodelet(backend, launch, counted, split, constant)
+
+
+class _CountingCodelet(NativeCodelet):
+    """A codelet whose path can change, so that every call counts its work and checks its indices."""
+
+    def __init__(self, backend: Backend, launch: Launch, counted: Counted) -> None:
+        self._work = counted.work
+        module = write_module(launch.kernel.buffers, counted.body, backend.workers)
+        self._native = NativeKernel(backend, launch.kernel, module)
+
+    def prepare(self, launch: Launch) -> Prepared:
+        tally = np.zeros((len(launch.tiles), len(self._work)), np.int64)
+        call = self._native.call(launch, tally)
+        return Prepared(lambda hot: [call], lambda: tally @ self._work, tally)
 
 
 @dataclass(frozen=True)
 class _Findings:
-    """What a rehearsal found: each tile's tally, the tiles that can run in lockstep, and the others."""
+    """What a rehearsal found: the work, the teams of rows that can run in lockstep, and the other rows."""
 
-    tally: np.ndarray
+    work: RehearsedWork
     teams: np.ndarray
     alone: np.ndarray
 
 
-class NativeCodelet:
-    """Serves all launches of one kernel that have the same arguments constant."""
+class _RehearsedCodelet(NativeCodelet):
+    """A codelet whose path is fixed. Each tile runs in one of three forms: in a team, from slices, or plainly."""
 
-    def __init__(self, backend: Backend, launch: Launch) -> None:
+    def __init__(
+        self, backend: Backend, launch: Launch, counted: Counted, split: Rehearsed, constant: set[Buffer]
+    ) -> None:
         kernel = launch.kernel
-        self._counted = add_counters(kernel.body)
-        constant = {buffer for buffer in kernel.buffers if launch.operands[buffer.id].constant}
-        self._split = rehearse(kernel.body, self._counted, constant)
-        many = len(launch.tiles) >= _MANY_TILES
-        bare = self._split.performance if self._split else self._counted.body
-        module = write_module(kernel.buffers, bare, backend.workers, burst=int(many and bool(self._split)))
-        self._main = NativeKernel(backend, kernel, module)
-        self._findings: dict[tuple[Any, ...], _Findings] = {}
-        self._team: NativeKernel | None = None
-        self._sliced: SlicedProduct | None = None
+        many_tiles = len(launch.tiles) >= _MANY_TILES
+        self._reads = sorted(split.reads)
+        self._rehearsal = Rehearsal(backend, kernel, counted, split)
+        self._findings: dict[LaunchKey, _Findings] = {}
+
+        module = write_module(kernel.buffers, split.performance, backend.workers, burst=1 if many_tiles else 0)
+        self._plain = NativeKernel(backend, kernel, module)
+
+        team_module = write_team_module(kernel, split, backend.workers) if many_tiles else None
+        self._team = NativeKernel(backend, kernel, team_module) if team_module else None
         self._scratch = np.zeros(0, np.uint8)
-        if self._split:
-            module = write_module(kernel.buffers, self._split.rehearsal, backend.workers)
-            self._rehearsal = NativeKernel(backend, kernel, module, hot=False)
-            if many and (wide := write_team_module(kernel, self._split, backend.workers)):
-                self._team = NativeKernel(backend, kernel, wide)
-            if only_row_loops(serial := serialize(bare, backend.workers), constant):
-                self._sliced = SlicedProduct(backend, kernel, serial)
+
+        serial = serialize(split.performance, backend.workers)
+        self._sliced = SlicedProduct(backend, kernel, serial) if only_row_loops(serial, constant) else None
 
     def prepare(self, launch: Launch) -> Prepared:
-        work = self._counted.work
-        if self._split:
-            return Prepared(lambda hot: self._calls(launch, hot), lambda: self._rehearse(launch).tally @ work)
-        tally = np.zeros((len(launch.tiles), len(work)), np.int64)
-        call = self._main.call(launch, tally)
-        return Prepared(lambda hot: [call], lambda: tally @ work, tally)
+        return Prepared(lambda hot: self._calls(launch, hot), lambda: self._rehearse(launch).work.per_row())
 
     def forget(self, variable: Variable) -> None:
         self._findings = {key: findings for key, findings in self._findings.items() if variable not in key}
@@ -68,31 +98,34 @@ class NativeCodelet:
             self._sliced.forget(variable)
 
     def _calls(self, launch: Launch, hot: bool) -> list[Action]:
-        findings, alone = self._rehearse(launch), launch
+        """Each form takes the tiles that suit it, and leaves the rest to the next."""
+        findings = self._rehearse(launch)
         calls: list[Action] = []
-        if self._team and len(findings.teams):
-            together, alone = launch.only(findings.teams.reshape(-1)), launch.only(findings.alone)
-            if (needed := scratch_bytes(together)) > len(self._scratch):
-                self._scratch = np.empty(needed, np.uint8)
-            calls.append(self._team.call(together, self._scratch))
-        if self._sliced and self._sliced.repays(alone, hot):
-            call, alone = self._sliced.take(alone)
+        rest = launch
+        if len(findings.teams):
+            calls.append(self._team_call(launch.only(findings.teams.reshape(-1))))
+            rest = launch.only(findings.alone)
+        if self._sliced and self._sliced.repays(rest, hot):
+            call, rest = self._sliced.take(rest)
             calls.append(call)
-        return [*calls, self._main.call(alone)]
+        calls.append(self._plain.call(rest))
+        return calls
+
+    def _team_call(self, together: Launch) -> NativeCall:
+        assert self._team
+        # Launches run one at a time, so they share the scratch memory. An earlier call holds on to a smaller one.
+        needed = scratch_bytes(together)
+        if needed > len(self._scratch):
+            self._scratch = np.empty(needed, np.uint8)
+        return self._team.call(together, self._scratch)
 
     def _rehearse(self, launch: Launch) -> _Findings:
-        assert self._split
-        key, rows = launch.key(sorted(self._split.reads)), np.arange(len(launch.tiles))
+        key = launch.key(self._reads)
         if key not in self._findings:
-            pattern = find_patterns(launch, self._split.reads, _differ) if self._team else rows
-            models, teams = np.unique(pattern), form_teams(pattern)
-            tally = np.zeros((len(models), len(self._counted.work)), np.int64)
-            chain([self._rehearsal.call(launch.only(models), tally)])()
-            self._findings[key] = _Findings(tally[np.searchsorted(models, pattern)], teams, np.setdiff1d(rows, teams))
+            rows = np.arange(len(launch.tiles))
+            # One rehearsal of every tile costs about as much as comparing them, so only lockstep repays that.
+            models = self._rehearsal.models(launch) if self._team else rows
+            teams = form_teams(models)
+            work = self._rehearsal.run(launch, models)
+            self._findings[key] = _Findings(work, teams, alone=np.setdiff1d(rows, teams))
         return self._findings[key]
-
-
-def _differ(operand: Operand, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    pairs = np.column_stack([operand.parts[others, 0], operand.parts[rows]]) * operand.data.itemsize
-    chain([call_action("differ", (operand.data, pairs), 0, len(pairs))])()
-    return pairs[:, 2] != 0  # type: ignore[no-any-return]

@@ -12,19 +12,24 @@ _OPERATIONS = ("copy", "pair", "hi", "lo", "add", "sub", "mul", "div", "neg")
 
 
 def fits_lanes(statement: Statement) -> bool:
+    """Whether a statement is an operation that can run on vectors."""
     return isinstance(statement, Op) and statement.op in _OPERATIONS and statement.out.dtype in WORDS
 
 
 class LaneFunction(TileFunction):
-    """The registers in `lanes` are vectors."""
+    """The writer of a kernel in which the registers in `lanes` are vectors, and all others are scalars."""
 
     def __init__(self, buffers: tuple[Buffer, ...], burst: int, lanes: set[Reg]) -> None:
         super().__init__(buffers, burst)
         self.lanes = lanes
-        mutable = sorted((register for register in lanes if register.mutable), key=repr)
-        self.cells = {register: [self.variable(VECTOR) for _ in range(WORDS[register.dtype])] for register in mutable}
+        # The addresses of the mutable vectors. They are made in a fixed order, so that equal kernels have equal text.
+        self.cells: dict[Reg, list[str]] = {}
+        for register in sorted(lanes, key=repr):
+            if register.mutable:
+                self.cells[register] = [self.variable(VECTOR) for _ in range(WORDS[register.dtype])]
 
     def vectors(self, atom: Atom) -> list[str]:
+        """A value with a vector for each word. A scalar is repeated in every lane."""
         if atom in self.cells:
             return [self.let(f"load {VECTOR}, ptr {cell}") for cell in self.cells[atom]]
         if atom in self.lanes:
@@ -32,23 +37,30 @@ class LaneFunction(TileFunction):
         return [self.join([word] * WIDTH) for word in self.words(atom)]
 
     def join(self, scalars: list[str]) -> str:
+        """The vector with these lanes."""
         vector = "poison"
         for lane, scalar in enumerate(scalars):
             vector = self.let(f"insertelement {VECTOR} {vector}, float {scalar}, i64 {lane}")
         return vector
 
     def assign(self, register: Reg, vectors: list[str]) -> None:
+        """Set a mutable register."""
         for vector, cell in zip(vectors, self.cells[register], strict=True):
             self.do(f"store {VECTOR} {vector}, ptr {cell}")
 
     def write_Op(self, op: Op) -> None:
         if op.out not in self.lanes:
             return super().write_Op(op)
-        result = [vector for arg in op.args for vector in self.vectors(arg)]
-        if op.op in ("hi", "lo"):
-            result = [result[op.op == "lo"]]
-        elif op.op not in ("copy", "pair"):
-            result = [self.let(f"f{op.op} {VECTOR} {', '.join(result)}")]
+        operands = [vector for arg in op.args for vector in self.vectors(arg)]
+        match op.op:
+            case "copy" | "pair":
+                result = operands
+            case "hi":
+                result = operands[:1]
+            case "lo":
+                result = operands[1:]
+            case _:
+                result = [self.let(f"f{op.op} {VECTOR} {', '.join(operands)}")]
         if op.out.mutable:
             self.assign(op.out, result)
         else:

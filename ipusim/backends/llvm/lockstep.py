@@ -4,17 +4,23 @@ The team's own arrays are interleaved into scratch memory, element by element, a
 afterwards. In between, one index load and one branch serve all its tiles. No tile's arithmetic changes.
 """
 
+import numpy as np
+
 from ipusim.backends.interface import Launch
 from ipusim.backends.llvm.frames import TALLY
-from ipusim.backends.llvm.kernels import Module
+from ipusim.backends.llvm.kernels import Module, Part
 from ipusim.backends.llvm.lanes import VECTOR, WIDTH, WORDS, LaneFunction, fits_lanes
+from ipusim.backends.llvm.prefetch import LINE_BYTES
 from ipusim.backends.llvm.serial import serialize
 from ipusim.backends.llvm.text import Function
 from ipusim.compiler.rehearsal import Rehearsed, changing_registers
 from ipusim.ir import code
 from ipusim.ir.code import Block, Buffer, Kernel, Load, Op, Reg, Store
+from ipusim.ir.layout import expand_ranges, offsets_of
 
-_LINE = 64
+# Fewer tiles than this run faster one by one than in a team whose other lanes are wasted.
+_MIN_TEAM = 3
+# The cache lines that each pass over a sparse row prefetches for the next team.
 _BURST = 6
 # Three rounds of shuffles transpose 8 by 8 numbers: the distance between the vectors paired, and the two results.
 _ROUNDS = (
@@ -25,59 +31,88 @@ _ROUNDS = (
 _TRANSPOSED_ORDER = (0, 2, 1, 3, 4, 6, 5, 7)
 
 
-def write_team_module(kernel: Kernel, split: Rehearsed, workers: int) -> Module | None:
-    """None unless the kernel follows index arrays, and does only arithmetic that fits lanes on its tiles' own data.
+def form_teams(models: np.ndarray) -> np.ndarray:
+    """A matrix with a team in each row: `WIDTH` rows of a launch that have one model.
 
-    Its launch lists the teams' tiles in order, and gives scratch memory in place of a tally.
+    A team that is short of tiles repeats its last. The models [0, 1, 0, 0, 1] give the team [0, 2, 3, 3, 3, 3, 3, 3],
+    and rows 1 and 4 are too few for another.
+    """
+    by_model = np.argsort(models, kind="stable")
+    counts = np.bincount(models)
+    offsets = offsets_of(counts)
+    teams_per_model = (counts + WIDTH - _MIN_TEAM) // WIDTH
+    lanes_per_model = teams_per_model * WIDTH
+    places = expand_ranges(offsets[:-1], lanes_per_model)
+    last_places = np.repeat(offsets[1:] - 1, lanes_per_model)
+    teams = by_model[np.minimum(places, last_places)].reshape(-1, WIDTH)
+    # In the order of their first tiles, teams stream through memory.
+    return np.asarray(teams[np.argsort(teams[:, 0])])
+
+
+def write_team_module(kernel: Kernel, split: Rehearsed, workers: int) -> Module | None:
+    """The form of a kernel that runs teams. Its launch lists their tiles in order, and its tally is scratch memory.
+
+    None unless the kernel follows index arrays, and does only arithmetic that fits lanes on its tiles' own data.
     """
     statements = list(code.walk(split.performance))
+    # These are equal on all tiles of a team, so the first tile's copy serves them all.
     shared = {buffer for buffer in kernel.buffers if buffer.id in split.reads or buffer.kind == "replicated"}
-    used = {s.buffer for s in statements if isinstance(s, Load | Store)}
+    used = {statement.buffer for statement in statements if isinstance(statement, Load | Store)}
     own = [buffer for buffer in kernel.buffers if buffer in used - shared]
     lanes = changing_registers(statements, shared)
 
-    def suits(s: code.Statement) -> bool:
-        if isinstance(s, Op):
-            return fits_lanes(s) if s.out in lanes else s.op != "tile_id"
-        return not isinstance(s, code.Check | code.MatrixMultiply | code.Clear)
+    def suits(statement: code.Statement) -> bool:
+        if isinstance(statement, Op):
+            return fits_lanes(statement) if statement.out in lanes else statement.op != "tile_id"
+        return not isinstance(statement, code.Check | code.MatrixMultiply | code.Clear)
 
-    if not (split.reads and own and all(buffer.dtype in WORDS for buffer in own) and all(map(suits, statements))):
+    if not split.reads or not own:
+        return None
+    if not all(buffer.dtype in WORDS for buffer in own) or not all(map(suits, statements)):
         return None
     return _TeamFunction(kernel.buffers, own, lanes).module(serialize(split.performance, workers))
 
 
 def scratch_bytes(launch: Launch) -> int:
-    floats = (operand for operand in launch.operands if operand.variable.dtype in WORDS)
-    return sum(int(operand.parts[:, 1].max()) * operand.data.itemsize for operand in floats) * WIDTH + _LINE
+    """Room for the interleaved arrays of any one team, and to start them on a cache line."""
+    floats = [operand for operand in launch.operands if operand.variable.dtype in WORDS]
+    per_tile = sum(int(operand.lengths.max()) * operand.data.itemsize for operand in floats)
+    return per_tile * WIDTH + LINE_BYTES
 
 
 class _TeamFunction(LaneFunction):
+    """The writer of a team's kernel. The `own` arrays differ between tiles, and are arrays of vectors here."""
+
     def __init__(self, buffers: tuple[Buffer, ...], own: list[Buffer], lanes: set[Reg]) -> None:
         super().__init__(buffers, _BURST, lanes)
         self.own = own
 
     def write_entry(self, body: Block, counters: int) -> None:
         scratch = self.word("%frame", TALLY, "ptr")
-        padding = self.let(f"and i64 {self.let('sub i64 0, ' + self.word('%frame', TALLY))}, {_LINE - 1}")
+        # The distance to the next cache line is -address mod 64.
+        address = self.word("%frame", TALLY)
+        negated = self.let(f"sub i64 0, {address}")
+        padding = self.let(f"and i64 {negated}, {LINE_BYTES - 1}")
+        written = code.buffers_written(body)
         with self.rows(WIDTH, self.own) as (first, ahead):
-            rows, place = (
-                [self.let(f"add i64 {first}, {lane}") for lane in range(WIDTH)],
-                self.at(scratch, "i8", padding),
-            )
-            parts, moves = {buffer: self.part(buffer, first) for buffer in self.buffers}, {}
+            rows = [self.let(f"add i64 {first}, {lane}") for lane in range(WIDTH)]
+            free = self.at(scratch, "i8", padding)
+            parts = {buffer: self.part(buffer, first) for buffer in self.buffers}
+            mover_arguments = {}
             for buffer in self.own:
-                size = parts[buffer][1]
+                size = parts[buffer].size
                 words = self.let(f"mul i64 {size}, {WORDS[buffer.dtype]}")
-                moves[buffer] = ", ".join(
-                    [f"ptr {place}, i64 {words}", *(f"ptr {self.part(buffer, r)[0]}" for r in rows)]
-                )
-                self.do(f"call void @interleave({moves[buffer]})")
-                parts[buffer], place = (place, size), self.at(place, VECTOR, words)
+                apart = [f"ptr {self.part(buffer, row).address}" for row in rows]
+                mover_arguments[buffer] = ", ".join([f"ptr {free}", f"i64 {words}", *apart])
+                self.do(f"call void @interleave({mover_arguments[buffer]})")
+                parts[buffer] = Part(free, size)
+                free = self.at(free, VECTOR, words)
             self.call_tile(first, ahead, "null", parts)
             for buffer in self.own:
-                if buffer in code.buffers_written(body):
-                    self.do(f"call void @separate({moves[buffer]})")
-        self.declarations |= dict.fromkeys(map(_mover, ("interleave", "separate")))
+                if buffer in written:
+                    self.do(f"call void @separate({mover_arguments[buffer]})")
+        self.declare(_mover("interleave"))
+        self.declare(_mover("separate"))
 
     def write_Load(self, load: Load) -> None:
         if load.buffer not in self.own:
@@ -85,42 +120,64 @@ class _TeamFunction(LaneFunction):
         self.values[load.out] = [self.let(f"load {VECTOR}, ptr {place}") for place in self._places(load)]
 
     def write_Store(self, store: Store) -> None:
-        for vector, place in zip(self.vectors(store.value), self._places(store), strict=True):
+        vectors = self.vectors(store.value)
+        places = self._places(store)
+        for vector, place in zip(vectors, places, strict=True):
             self.do(f"store {VECTOR} {vector}, ptr {place}")
 
     def _places(self, access: Load | Store) -> list[str]:
+        """The addresses of an element's vectors: one, or for a twofloat32 the high words and then the low."""
         words = WORDS[access.buffer.dtype]
         first = self.at(self.arrays[access.buffer], f"[{words} x {VECTOR}]", self.index(access.index))
         return [self.at(first, VECTOR, word) for word in range(words)]
 
 
 def _mover(name: str) -> str:
-    """A function that copies `count` elements of each lane's array into vectors, or back."""
-    out, lanes = Function(), range(WIDTH)
-    whole = out.let(f"and i64 %count, {-WIDTH}")
+    """The function `interleave`, which copies `count` floats of each lane's array into vectors, or `separate`.
 
-    def move(kind: str, apart: list[str], together: list[str]) -> None:
-        sources, targets = (apart, together) if name == "interleave" else (together, apart)
+    With two lanes, [a0, a1, a2] and [b0, b1, b2] would be interleaved as [a0, b0, a1, b1, a2, b2].
+    """
+    out = Function()
+    lanes = range(WIDTH)
+
+    def move(kind: str, index: str) -> None:
+        block = out.at("%vectors", VECTOR, index)
+        apart = [out.at(f"%lane{lane}", "float", index) for lane in lanes]
+        together = [out.at(block, kind, lane) for lane in lanes]
+        sources = apart if name == "interleave" else together
+        targets = together if name == "interleave" else apart
         values = [out.let(f"load {kind}, ptr {source}, align 4") for source in sources]
-        for value, target in zip(_transposed(out, values) if kind == VECTOR else values, targets, strict=True):
+        if kind == VECTOR:
+            values = _transposed(out, values)
+        for value, target in zip(values, targets, strict=True):
             out.do(f"store {kind} {value}, ptr {target}, align 4")
 
-    for kind, start, stop, step in ((VECTOR, 0, whole, WIDTH), ("float", whole, "%count", 1)):
-        with out.loop(start, stop, step) as index:
-            block = out.at("%vectors", VECTOR, index)
-            move(kind, [out.at(f"%lane{i}", "float", index) for i in lanes], [out.at(block, kind, i) for i in lanes])
+    # Squares of 8 by 8 floats are transposed in registers, and the rest go one by one.
+    whole = out.let(f"and i64 %count, {-WIDTH}")
+    with out.loop(0, whole, WIDTH) as index:
+        move(VECTOR, index)
+    with out.loop(whole, "%count") as index:
+        move("float", index)
     out.do("ret void")
     parameters = ", ".join(["ptr %vectors, i64 %count", *(f"ptr %lane{lane}" for lane in lanes)])
     return out.text(f"internal void @{name}({parameters}) noinline nounwind optsize")
 
 
 def _transposed(out: Function, rows: list[str]) -> list[str]:
+    """The columns of a square whose rows are vectors."""
     rows = list(rows)
-    for distance, *masks in _ROUNDS:
-        for low in (number for number in range(WIDTH) if not number & distance):
-            pair = f"{VECTOR} {rows[low]}, {VECTOR} {rows[low + distance]}"
-            rows[low], rows[low + distance] = (
-                out.let(f"shufflevector {pair}, <{WIDTH} x i32> <{', '.join(f'i32 {i}' for i in mask)}>")
-                for mask in masks
-            )
+    for distance, low_mask, high_mask in _ROUNDS:
+        for low in range(WIDTH):
+            if low & distance:
+                continue
+            high = low + distance
+            pair = f"{VECTOR} {rows[low]}, {VECTOR} {rows[high]}"
+            rows[low] = _shuffle(out, pair, low_mask)
+            rows[high] = _shuffle(out, pair, high_mask)
     return [rows[number] for number in _TRANSPOSED_ORDER]
+
+
+def _shuffle(out: Function, pair: str, mask: tuple[int, ...]) -> str:
+    """A vector of the lanes in `mask`, where 0 to 7 are those of the pair's first vector, and 8 to 15 of its second."""
+    lanes = ", ".join(f"i32 {lane}" for lane in mask)
+    return out.let(f"shufflevector {pair}, <{WIDTH} x i32> <{lanes}>")

@@ -1,13 +1,13 @@
 """Keeps the sliced copies of a sparse product's matrices, and chooses the tiles that run from them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ipusim.backends.interface import Backend, Launch
-from ipusim.backends.llvm.calls import NativeCall, NativeKernel, chain
+from ipusim.backends.interface import Backend, Launch, LaunchKey
+from ipusim.backends.llvm.calls import NativeCall, NativeKernel
 from ipusim.backends.llvm.lanes import WIDTH
 from ipusim.backends.llvm.row_loops import matrix_buffers
 from ipusim.backends.llvm.slice_kernels import ADDRESS, BYTES, COLUMNS, CONFLICTS, ENTRIES, STEPS, write_slice_modules
@@ -29,21 +29,29 @@ class _Kernels(NamedTuple):
 
 @dataclass(frozen=True)
 class _Copy:
+    """A matrix in slices. `chosen` marks a launch's tiles that have them, and `table` says where in `memory`."""
+
     chosen: np.ndarray
     table: np.ndarray
     memory: np.ndarray
 
 
 class SlicedProduct:
-    """`body` is a run of row loops."""
+    """The sliced form of a kernel whose serial `body` is a run of row loops, with a copy of each matrix it has met."""
 
     def __init__(self, backend: Backend, kernel: Kernel, body: Block) -> None:
-        self._backend, self._kernel, self._body = backend, kernel, body
+        self._backend = backend
+        self._kernel = kernel
+        self._body = body
+        # The numbers of the arguments that make up the matrix.
         self._matrix = sorted(buffer.id for buffer in matrix_buffers(body))
-        self._copies: dict[tuple[Any, ...], _Copy] = {}
+        self._copies: dict[LaunchKey, _Copy] = {}
 
     def repays(self, launch: Launch, hot: bool) -> bool:
-        return launch.key(self._matrix) in self._copies or (hot and self._stored(launch).sum() >= _MIN_BYTES)
+        """Whether a launch should run from slices: they exist already, or are likely to repay making them."""
+        if launch.key(self._matrix) in self._copies:
+            return True
+        return hot and self._matrix_bytes(launch).sum() >= _MIN_BYTES
 
     def take(self, launch: Launch) -> tuple[NativeCall, Launch]:
         """A call for those tiles of a rehearsed launch that suit, and the launch of the rest."""
@@ -52,29 +60,45 @@ class SlicedProduct:
             self._copies[key] = self._pack(launch)
         copy = self._copies[key]
         call = self._compiled.runner.call(launch.only(copy.chosen), copy.table)
-        return replace(call, holds=(call.holds, copy)), launch.only(~copy.chosen)
+        # The table has only the addresses of the slices, which do not keep them alive.
+        call = replace(call, holds=(call.holds, copy))
+        return call, launch.only(~copy.chosen)
 
     def forget(self, variable: Variable) -> None:
+        """Drop the copies that were made from a variable."""
         self._copies = {key: copy for key, copy in self._copies.items() if variable not in key}
 
     @cached_property
     def _compiled(self) -> _Kernels:
-        packer, runner = write_slice_modules(self._kernel.buffers, self._body)
-        native = partial(NativeKernel, self._backend, self._kernel)
-        return _Kernels(native(packer, hot=False), native(runner))
+        packer_module, runner_module = write_slice_modules(self._kernel.buffers, self._body)
+        packer = NativeKernel(self._backend, self._kernel, packer_module, hot=False)
+        runner = NativeKernel(self._backend, self._kernel, runner_module)
+        return _Kernels(packer, runner)
 
-    def _stored(self, launch: Launch) -> np.ndarray:
+    def _matrix_bytes(self, launch: Launch) -> np.ndarray:
         """The bytes of the matrix that each tile has for itself."""
-        own = (launch.operands[number] for number in self._matrix if self._kernel.buffers[number].kind == "tile")
-        return sum((operand.parts[:, 1] * operand.data.itemsize for operand in own), np.zeros_like(launch.tiles))
+        sizes = np.zeros_like(launch.tiles)
+        for number in self._matrix:
+            if self._kernel.buffers[number].kind == "tile":
+                operand = launch.operands[number]
+                sizes += operand.lengths * operand.data.itemsize
+        return sizes
 
     def _pack(self, launch: Launch) -> _Copy:
+        """The slices of the tiles that suit. The packer runs twice: to measure all tiles, and to write those."""
         measured = np.zeros((len(launch.tiles), COLUMNS), np.int64)
-        chain([self._compiled.packer.call(launch, measured)])()
-        chosen = (measured[:, CONFLICTS] == 0) & (WIDTH * measured[:, STEPS] < _MAX_PADDED * measured[:, ENTRIES])
-        chosen &= measured[:, BYTES] <= _MAX_GROWTH * self._stored(launch)
-        offsets, table = offsets_of(measured[chosen, BYTES]), np.zeros_like(measured[chosen])
+        measure = self._compiled.packer.call(launch, measured)
+        measure()
+
+        independent = measured[:, CONFLICTS] == 0
+        mostly_entries = WIDTH * measured[:, STEPS] < _MAX_PADDED * measured[:, ENTRIES]
+        small = measured[:, BYTES] <= _MAX_GROWTH * self._matrix_bytes(launch)
+        chosen = independent & mostly_entries & small
+
+        offsets = offsets_of(measured[chosen, BYTES])
         memory = np.zeros(offsets[-1], np.uint8)
+        table = np.zeros_like(measured[chosen])
         table[:, ADDRESS] = memory.ctypes.data + offsets[:-1]
-        chain([self._compiled.packer.call(launch.only(chosen), table)])()
+        write = self._compiled.packer.call(launch.only(chosen), table)
+        write()
         return _Copy(chosen, table, memory)

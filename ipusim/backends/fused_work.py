@@ -19,5 +19,6 @@ def fused_work(launch: Launch, workers: int) -> Callable[[], np.ndarray] | None:
     if isinstance(spread.count, Const):
         counts = np.full(len(launch.tiles), spread.count.value)
     else:
-        counts = launch.operands[next(s.buffer.id for s in body if isinstance(s, Size))].parts[:, 1]
+        size = next(statement for statement in body if isinstance(statement, Size))
+        counts = launch.operands[size.buffer.id].lengths
     return partial(spread_work(body, workers), counts)
