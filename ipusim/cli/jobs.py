@@ -4,7 +4,8 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +15,7 @@ import typer
 from ipusim.errors import RunError
 
 if TYPE_CHECKING:
+    from ipusim.cluster.jobs.bundle import Bundle
     from ipusim.cluster.jobs.client import Job, Jobs
 
 __all__ = ["register"]
@@ -21,6 +23,7 @@ __all__ = ["register"]
 _DASHBOARD_PORT = 8265
 _LOCAL_DASHBOARD = f"http://127.0.0.1:{_DASHBOARD_PORT}"
 _INTERRUPTED = 130
+_BYTES_WORTH_A_BAR = 1 << 20
 
 Address = Annotated[
     str,
@@ -89,9 +92,7 @@ def submit(
     ] = None,
 ) -> None:
     """Run a solve or a Python script on a Ray cluster: upload its input, show its log and bring back its files."""
-    from ipusim.cluster.jobs.bundle import Bundle
-
-    bundle = Bundle(command, files or (), shared or ())
+    bundle = _bundle(command, files or [], shared or [])
     jobs = _open(address)
     job_id = jobs.submit(bundle)
     if detach:
@@ -144,10 +145,32 @@ def stop(job_id: JobId, address: Address = _LOCAL_DASHBOARD) -> None:
     _say(f"Stopped {job_id}." if jobs.stop(job_id, wait=True) else f"{job_id} had already ended.")
 
 
+def _bundle(command: list[str], files: list[Path], shared: list[Path]) -> "Bundle":
+    if command[0] == "solve":
+        from ipusim.cli.solve_bundle import solve_bundle
+
+        return solve_bundle(command[1:], files, shared)
+    from ipusim.cluster.jobs.bundle import script_bundle
+
+    return script_bundle(command, files, shared)
+
+
 def _open(address: str) -> "Jobs":
     from ipusim.cluster.jobs.client import Jobs
 
-    return Jobs(address)
+    return Jobs(address, _progress_bar)
+
+
+@contextmanager
+def _progress_bar(title: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
+    from rich import console, progress
+
+    columns = (title, progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+    terminal = console.Console(stderr=True)
+    hidden = total_bytes < _BYTES_WORTH_A_BAR
+    with progress.Progress(*columns, progress.TimeRemainingColumn(), console=terminal, disable=hidden) as bar:
+        transfer = bar.add_task(title, total=total_bytes)
+        yield lambda count: bar.advance(transfer, count)
 
 
 def _say(text: str) -> None:

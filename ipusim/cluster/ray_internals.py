@@ -5,17 +5,12 @@ what it needs, so importing this module does not import Ray.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from subprocess import Popen
-from typing import TYPE_CHECKING, Any
 
 import psutil
-
-if TYPE_CHECKING:
-    from ray.job_submission import JobSubmissionClient
-    from requests import Response
 
 
 @contextmanager
@@ -238,22 +233,3 @@ def node_answers(address: str, port: int, seconds: float) -> bool:
         except grpc.RpcError as error:
             return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
     return True
-
-
-# Talking to the dashboard
-
-
-def job_client(url: str, request_options: Callable[[str], dict[str, Any]]) -> "JobSubmissionClient":
-    """Ray's client for jobs, with `request_options(endpoint)` as defaults for `requests`. Ray sets no time limit."""
-    from ray.job_submission import JobSubmissionClient
-
-    class Client(JobSubmissionClient):
-        def _do_request(self, method: str, endpoint: str, **options: Any) -> "Response":  # type: ignore[override]
-            return super()._do_request(method, endpoint, **(request_options(endpoint) | options))
-
-    return Client(url)
-
-
-def dashboard_request(client: "JobSubmissionClient", method: str, endpoint: str, **options: Any) -> "Response":
-    """Send a request with the client's token. The options are those of `requests`."""
-    return client._do_request(method, endpoint, **options)

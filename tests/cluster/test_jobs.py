@@ -1,22 +1,19 @@
-"""Jobs, through the command line, on a three-node cluster; and what is packed for them, without one."""
+"""Jobs, through the command line, on a three-node cluster."""
 
 import json
 import os
+import random
 import re
 import signal
 import socket
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from cluster.three_nodes import ISOLATED
-
-from ipusim.cluster.jobs.bundle import UPLOAD_LIMIT_BYTES, Bundle
-from ipusim.errors import InputError
 
 COMMAND = [sys.executable, "-m", "ipusim"]
 
@@ -32,55 +29,6 @@ def work(tmp_path, monkeypatch):
 def write(path, text=""):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)
-
-
-def packed(bundle):
-    bundle.write(Path("../job.zip"), "id")
-    with zipfile.ZipFile("../job.zip") as archive:
-        return {name: archive.read(name).decode() for name in archive.namelist() if not name.startswith(".")}
-
-
-def test_solve_takes_its_files_in_every_spelling(tmp_path):
-    for path in ("data/a.mtx", "../one/v.npy", "../two/v.npy", "parts"):
-        write(path, path)
-    words = "solve mpir -mdata/a.mtx --rhs=../one/v.npy --x0 ../two/v.npy --partition parts --machine bow -t 8"
-    bundle = Bundle([*words.split(), "--solution", str(tmp_path / "x.npy")])
-    assert " ".join(bundle.arguments[3:]) == (
-        "mpir -m data/a.mtx --rhs v.npy --x0 _v.npy --partition parts --machine bow -t 8 --solution x.npy"
-    )
-    assert packed(bundle) == {
-        "data/a.mtx": "data/a.mtx",
-        "v.npy": "../one/v.npy",
-        "_v.npy": "../two/v.npy",
-        "parts": "parts",
-    }
-    assert bundle.destinations["x.npy"] == tmp_path / "x.npy"
-
-
-def test_config_brings_the_files_it_names_unless_a_flag_overrides_them():
-    write("../matrices/a.mtx", "A")
-    write("configs/guess.npy", "x0")
-    write("configs/c.jsonc", '\ufeff{"matrix": "../matrices/a.mtx", // why\n "b": 1.0, "x0": "guess.npy",}')
-    files = packed(Bundle(["solve", "configs/c.jsonc"]))
-    assert json.loads(files.pop("c.jsonc")) == {"matrix": "a.mtx", "b": 1.0, "x0": "configs/guess.npy"}
-    assert files == {"a.mtx": "A", "configs/guess.npy": "x0"}
-    assert set(packed(Bundle(["solve", "configs/c.jsonc", "-p", "4,4,4", "--x0", "0.5"]))) == {"c.jsonc"}
-
-
-def test_large_input_must_be_shared():
-    with open("big.mtx", "wb") as sparse:
-        sparse.truncate(UPLOAD_LIMIT_BYTES + 1)
-    with pytest.raises(InputError, match="big.mtx .* shared path .* --shared"):
-        Bundle(["solve", "-m", "big.mtx"])
-    bundle = Bundle(["solve", "-m", "big.mtx", "--solution", "/far/x.npy"], shared=[Path("big.mtx"), Path("/far")])
-    assert bundle.arguments[3:] == ["-m", str(Path.cwd() / "big.mtx"), "--solution", "/far/x.npy"]
-    assert packed(bundle) == {}
-
-
-@pytest.mark.parametrize("command", ["solve -m no.mtx", "solve no.jsonc", "no.py", "slove"])
-def test_what_is_missing_is_named(command):
-    with pytest.raises(InputError, match=command.split()[-1]):
-        Bundle(command.split())
 
 
 class Shell:
@@ -123,7 +71,7 @@ def test_script_gets_its_words_and_files_and_returns_its_files_and_status(ipusim
     write(
         "my script.py",
         """
-import json, os, pathlib, sys
+import json, os, pathlib, random, sys
 from ipusim.cluster.startup import connect
 assert not connect().started_here
 import ray
@@ -132,7 +80,7 @@ everywhere = [read.options(label_selector={"ray.io/node-id": node["NodeID"]}).re
 seen = [ray.get(everywhere), open(sys.argv[1]).read(), sys.argv[2:]]
 os.mkdir("out")
 pathlib.Path("out/seen.json").write_text(json.dumps(seen))
-pathlib.Path("out/bytes").write_bytes(bytes(range(256)) * 20_000)
+pathlib.Path("out/bytes").write_bytes(random.Random(0).randbytes(9_000_000))
 os.write(1, b"not text: \\xff\\nlast words")
 sys.exit(3)
 """,
@@ -142,7 +90,8 @@ sys.exit(3)
     stdout, log = ipusim("submit", *files, "my script.py", str(tmp_path / "far.txt"), *words, status=3)
     assert stdout == "" and log.count("last words") == 1
     assert json.loads(Path("out/seen.json").read_text()) == [["inside"] * 3, "outside", words]
-    assert Path("out/bytes").read_bytes() == bytes(range(256)) * 20_000
+    assert Path("out/bytes").read_bytes() == random.Random(0).randbytes(9_000_000)  # Two parts.
+    assert "Fetching" in log
     assert re.findall("Fetched (.*)", log) == ["out/bytes", "out/seen.json"]
 
 
@@ -174,14 +123,14 @@ def test_submitted_solve_returns_the_bits_of_a_local_one(ipusim):
     there = json.loads(ipusim("submit", *solve, "--groups", "4", "--solution", "x.npy", "-d", "../p")[0])
     assert np.load("x.npy").tobytes() == np.load("local.npy").tobytes()
     assert (there["runtime"], there["groups"], there["cycles"]) == ("ray", 4, here["cycles"])
-    assert list(Path("../p").iterdir())
+    assert json.loads(Path("../p/summary.json").read_text())["cycles"] == here["cycles"]
 
 
 @pytest.mark.ray
 def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", f"HOME={tmp_path}"]
+    user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", f"HOME={tmp_path}", "RAY_AUTH_MODE=disabled"]
     command = [*ISOLATED, *user, *COMMAND, "cluster", "--dashboard-port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -190,6 +139,7 @@ def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
             assert Path(token_file).stat().st_mode & 0o077 == 0
             shell = Shell(server, HOME=str(tmp_path))
             assert shell("jobs", "list", "--address", url)[0].startswith("JOB")
+            assert "needs its token" in shell("jobs", "list", "--address", url, status=1, HOME=str(Path.cwd()))[1]
             assert "choose another port" in shell("cluster", "--dashboard-port", str(port), status=2)[1]
             processes = psutil.Process(server.pid).children(recursive=True)
         finally:

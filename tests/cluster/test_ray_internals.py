@@ -21,7 +21,6 @@ MEMBERS = [
     "ray._raylet:InnerGcsClient.get_all_node_info",
     "ray._raylet:InnerGcsClient.internal_kv_get",
     "ray.core.generated.gcs_pb2:GcsNodeInfo.IS_HEAD_NODE_FIELD_NUMBER",
-    "ray.job_submission:JobSubmissionClient._do_request",
     "ray.dashboard.modules.job.job_supervisor:RAY_JOB_CONFIG_JSON_ENV_VAR",
 ]
 
@@ -54,7 +53,7 @@ def names_used(tree):
 def private_names(source):
     tree = ast.parse(source)
     private = {name for name in names_used(tree) if re.search(r"\._[a-z]|^ray\.(core|dashboard)\b", name)}
-    return private | set(re.findall("_do_request|RAY_JOB_CONFIG_JSON_ENV_VAR", source))
+    return private | set(re.findall("RAY_JOB_CONFIG_JSON_ENV_VAR", source))
 
 
 @pytest.mark.parametrize("name", sorted(names_used(TREE)) + MEMBERS)

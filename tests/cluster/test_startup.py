@@ -53,7 +53,7 @@ def survivors(processes):
 
 
 def test_importing_start_up_or_the_job_commands_does_not_import_ray(tmp_path):
-    run("import ipusim.cli.jobs, ipusim.cluster.jobs.bundle; assert 'ray' not in sys.modules", tmp_path)
+    run("import ipusim.cli.jobs, ipusim.cluster.jobs.client; assert 'ray' not in sys.modules", tmp_path)
 
 
 def test_bad_addresses_are_diagnosed(tmp_path):
@@ -298,7 +298,7 @@ def two_heads(tmp_path_factory):
     done = run(
         """
         import pathlib, subprocess, types, zipfile
-        from ipusim.cluster.jobs.bundle import Bundle
+        from ipusim.cluster.jobs.bundle import script_bundle
         from ipusim.cluster.startup.head import Head
         import ray
 
@@ -326,7 +326,7 @@ def two_heads(tmp_path_factory):
 
         os.chdir(os.environ["HOME"])
         pathlib.Path("show.py").write_text("import os; print(os.environ['RAY_ADDRESS'])")
-        Bundle(["show.py"]).write(pathlib.Path("job.zip"), "id")
+        script_bundle(["show.py"]).write(pathlib.Path("job.zip"), "id")
         os.environ["PYTHONHASHSEED"] = "0"  # Ray guesses the first member of a set, which is now the same everywhere.
         heads = [Head(1, dashboard=False) for _ in range(2)]
         for head in heads:
