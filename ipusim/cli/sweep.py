@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ from ipusim.errors import InputError, RunError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from ipusim.cluster.tasks import CarriedFile
 
 __all__ = ["register"]
 
@@ -49,6 +52,10 @@ def sweep(
     ] = shared.Runtime.auto,
     address: Annotated[str | None, option("Host", metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
     jobs: Annotated[int | None, option("Host", min=1, help="Solves at a time.", show_default="one per CPU")] = None,
+    wait: Annotated[
+        float | None,
+        option("Host", min=0, metavar="SECONDS", help="Queue this long for a CPU or an autoscaler.", show_default="10"),
+    ] = None,
     plugins: shared.Plugins = None,
 ) -> None:
     """Solve with every combination of configs, machines and tiles, and set the results side by side.
@@ -56,6 +63,7 @@ def sweep(
     Exit status: 0 done, also if some did not fit or converge; 1 a solve failed; 2 bad input, or none could run.
     """
     from ipusim import report
+    from ipusim.cluster.tasks import CarriedFile
     from ipusim.report.sweeping import config_names
 
     shared.load_plugins(plugins)
@@ -63,14 +71,13 @@ def sweep(
     override = {"partition": partition} if partition else {}
     settings = [shared.problem_config(each, matrix, poisson, rhs, x0).model_copy(update=override) for each in sources]
     counts: list[int | None] = [count for text in tiles or () for count in _counts(text)] or [None]
-    models = [
-        name.strip() for text in machines or ["gc200"] for name in ([text] if Path(text).is_file() else text.split(","))
-    ]
+    models = [name for text in machines or ["gc200"] for name in _machine_names(text)]
+    total = len(sources) * len(models) * len(counts)
     if output:
         _check_directory(output)
 
     def on_result(table: "pa.Table") -> None:
-        print(f"{len(table)} of {len(sources) * len(models) * len(counts)} done", file=sys.stderr)
+        print(f"{len(table)} of {total} done", file=sys.stderr)
         if output:
             _save(table, output / "sweep.parquet")
 
@@ -83,7 +90,8 @@ def sweep(
         runtime=runtime.value,
         address=address,
         jobs=jobs,
-        setup=functools.partial(shared.load_plugins, [path.resolve() for path in plugins]) if plugins else None,
+        wait=wait,
+        setup=functools.partial(_load_carried, [CarriedFile.read(path) for path in plugins]) if plugins else None,
         on_result=on_result,
     )
     rows = table.to_pylist()
@@ -91,12 +99,28 @@ def sweep(
     if output:
         report.plot_sweep(table, output / "sweep.png")
         print(f"Wrote {output / 'sweep.parquet'} and {output / 'sweep.png'}", file=sys.stderr)
-    for error in dict.fromkeys(row["error"].splitlines()[0] for row in rows if row["error"]):
+    _report_errors(rows)
+
+
+def _report_errors(rows: list[dict[str, Any]]) -> None:
+    first_lines = [row["error"].splitlines()[0] for row in rows if row["error"]]
+    for error in dict.fromkeys(first_lines):
         print(error.removesuffix(" Its largest tensors, in bytes:"), file=sys.stderr)
     if any(row["reason"] == "failed" for row in rows):
         raise RunError("Some of the solves failed.")
     if all(row["error"] for row in rows):
         raise InputError("None of the solves could run.")
+
+
+def _load_carried(plugins: list["CarriedFile"]) -> None:
+    for plugin in plugins:
+        with plugin.here() as path:
+            shared.load_plugins([path])
+
+
+def _machine_names(text: str) -> list[str]:
+    """The names in a list with commas, unless the whole is the name of a file."""
+    return [text] if os.path.isfile(text) else [name.strip() for name in text.split(",")]
 
 
 def _counts(text: str) -> list[int]:
@@ -136,7 +160,9 @@ def _text(rows: list[dict[str, Any]]) -> str:
         "device_seconds": ("Modelled time", views.duration),
         "residual": ("Residual", "{:.1e}".format),
     }
-    names = ["config", "machine", *["problem"] * (len({row["problem"] for row in rows}) > 1)]
+    names = ["config", "machine"]
+    if len({row["problem"] for row in rows}) > 1:
+        names.append("problem")
     lines = [[*map(str.title, names), *(heading for heading, _ in columns.values()), "Outcome"]]
     for row in rows:
         numbers = ["-" if row[key] is None else show(row[key]) for key, (_, show) in columns.items()]

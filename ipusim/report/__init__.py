@@ -4,7 +4,8 @@ from ipusim.report.fitting import Fit, fit
 from ipusim.report.page import write_page
 from ipusim.report.perfetto import write_trace
 from ipusim.report.repricing import reprice
-from ipusim.report.sweeping import plot_sweep, sweep
+from ipusim.report.sweep_plot import plot_sweep
+from ipusim.report.sweeping import sweep
 from ipusim.report.text import compare, summarise
 from ipusim.runtime.records import Record
 

@@ -1,26 +1,24 @@
 """Solving one problem with several configs, machines and numbers of tiles, side by side."""
 
-import functools
-import io
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from ipusim.cluster.tasks import CarriedFile, each_in_parallel
 from ipusim.errors import DoesNotFitError, InputError, IpusimError
 from ipusim.machine import Machine
-from ipusim.report.files import write_file
 from ipusim.solvers import solve
-from ipusim.solvers.config import ConfigLike, load_config
+from ipusim.solvers.config import ConfigLike, RunConfig, load_config
 from ipusim.solvers.prepared import user_matrix
 from ipusim.solvers.tiling.partition import METHODS
 
 MAX_CASES = 1000
-_MAX_LEGEND = 16
 _SCHEMA = pa.schema(
     dict.fromkeys(("config", "machine", "problem"), pa.string())
     | dict.fromkeys(("tiles", "ipus"), pa.int64())
@@ -30,22 +28,42 @@ _SCHEMA = pa.schema(
     | {"peak_tile_bytes": pa.int64(), "has_tolerance": pa.bool_(), "error": pa.string()},
     metadata={"ipusim.sweep.format": "1"},
 )
+_VECTOR_KEYS = ("b", "x", "x0", "partition")
+
+Row = dict[str, Any]
+_MatrixSource = tuple[str | None, str | None]
+"""A config's matrix file and Poisson grid."""
 
 
 @dataclass(frozen=True)
 class _Case:
+    """One solve of a sweep."""
+
     name: str
     config: dict[str, Any]
-    matrix: tuple[str | None, str | None]
+    matrix: _MatrixSource
     machine: Machine
     tiles: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Shared:
-    matrices: dict[tuple[str | None, str | None], tuple[Any, str]]
-    b: Any
+    """What the cases have in common. It is sent to each node once, so the nodes need none of the driver's files."""
+
     setup: Callable[[], None] | None
+    b: Any = None
+    matrices: dict[_MatrixSource, tuple[Any, str]] = field(default_factory=dict)
+    """Each matrix with its name."""
+    files: dict[str, CarriedFile] = field(default_factory=dict)
+
+    def carry(self, value: Any) -> Any:
+        """Take along the file that a value names, if any. Return the value, with a path made absolute."""
+        if not isinstance(value, str | os.PathLike) or value in METHODS:
+            return value
+        path = os.path.abspath(os.path.expanduser(value))
+        if path not in self.files and os.path.isfile(path):
+            self.files[path] = CarriedFile.read(path)
+        return path
 
 
 def sweep(
@@ -58,41 +76,45 @@ def sweep(
     runtime: str = "auto",
     address: str | None = None,
     jobs: int | None = None,
+    wait: float | None = None,
     setup: Callable[[], None] | None = None,
     on_result: Callable[[pa.Table], None] | None = None,
 ) -> pa.Table:
     """Solve for every combination, and give a row for each. One that does not fit or fails has its `error` there.
 
     `configs` is a list, or a dictionary by name. Unless `runtime` is "inline" or there is only one, each solve is a
-    Ray task, `jobs` of them at most at a time. `setup` is called before each solve, to register solvers, and
-    `on_result` after each with the table so far.
+    Ray task, `jobs` of them at most at a time. If the cluster has no CPU for them for `wait` seconds, the solves that
+    are left fail. `setup` is called before each solve, to register solvers, and `on_result` after each with the table
+    so far.
     """
     if runtime not in ("auto", "inline", "ray") or (runtime == "inline" and address):
         raise InputError("The runtime is auto, inline or ray, and only the ray runtime has an address.")
-    if isinstance(configs, str | Path | None) or (isinstance(configs, Mapping) and {"type", "solver"} & configs.keys()):
-        configs = [configs]
-    if not isinstance(configs, Mapping):
-        configs = dict(zip(config_names(configs), configs, strict=True))
-    tiles = [tiles] if tiles is None or isinstance(tiles, int) else tiles
-    machines = [machines] if isinstance(machines, Machine | str | Path) else machines
-    if not 1 <= len(configs) * len(machines) * len(tiles) <= MAX_CASES:
-        raise InputError(f"A sweep has 1 to {MAX_CASES:,} solves, not {len(configs) * len(machines) * len(tiles):,}.")
     if jobs is not None and jobs < 1:
         raise InputError(f"At least 1 solve must run at a time, not {jobs}.")
-    shared, cases = _Shared({}, _portable(b), setup), []
+    if wait is not None and not wait >= 0:
+        raise InputError(f"The time to wait is 0 or more seconds, not {wait}.")
+    named_configs = _named(configs)
+    tiles = [tiles] if tiles is None or isinstance(tiles, int) else tiles
+    machines = [machines] if isinstance(machines, Machine | str | Path) else machines
+    count = len(named_configs) * len(machines) * len(tiles)
+    if not 1 <= count <= MAX_CASES:
+        raise InputError(f"A sweep has 1 to {MAX_CASES:,} solves, not {count:,}.")
+
+    shared = _Shared(setup)
+    shared.b = shared.carry(b)
     models = [Machine.load(machine) for machine in machines]
-    for name, config in configs.items():
+    cases = []
+    for name, config in named_configs.items():
         settings = load_config(config)
         source = (settings.matrix, settings.poisson) if A is None else (None, None)
         if source not in shared.matrices:
             shared.matrices[source] = user_matrix(A, settings)
-        document = {key: value for key, value in settings.document().items() if key != "profileDirectory"}
-        document |= {key: _portable(document[key]) for key in document.keys() & {"b", "x", "x0", "partition"}}
+        document = _portable_document(settings, shared)
         cases += [_Case(name, document, source, *pair) for pair in itertools.product(models, tiles)]
 
-    rows: dict[int, dict[str, Any]] = {}
-    inline = runtime == "inline" or (runtime == "auto" and len(cases) == 1 and not address)
-    for number, row in _run(cases, shared, inline, address, jobs):
+    inline = runtime == "inline" or (runtime == "auto" and count == 1 and not address)
+    rows: dict[int, Row] = {}
+    for number, row in _inline(shared, cases) if inline else _on_ray(shared, cases, address, jobs, wait):
         rows[number] = row
         table = pa.Table.from_pylist([rows[key] for key in sorted(rows)], _SCHEMA)
         if on_result:
@@ -102,110 +124,88 @@ def sweep(
 
 def config_names(configs: Sequence[ConfigLike]) -> list[str]:
     """A file's stem or a preset's name, with a number if that is not enough to tell it from the others."""
-    names = [Path(c).stem if isinstance(c, str | Path) else "automatic" if c is None else "config" for c in configs]
+    names = [_config_name(config) for config in configs]
     return [name if names.count(name) == 1 else f"{name} {number + 1}" for number, name in enumerate(names)]
 
 
-def plot_sweep(table: pa.Table, path: str | Path) -> None:
-    """Draw iterations, cycles per iteration and device time, in the format of the file's suffix, such as .png."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 4.4), layout="constrained")
-    suffix = Path(path).suffix.lower().removeprefix(".")
-    if suffix not in ("png", "svg", "pdf"):
-        raise InputError(f"{path}: a plot is saved as .png, .svg or .pdf.")
-    rows = [row for row in table.to_pylist() if row["cycles"]]
-    series: dict[str, list[dict[str, Any]]] = {}
-    for row in sorted(rows, key=lambda row: row["tiles"]):
-        row |= {"count": _iterations(row) or None, "milliseconds": row["device_seconds"] * 1e3}
-        series.setdefault(f"{row['config']} on {row['machine']}".replace("$", r"\$"), []).append(row)
-    counts = sorted({row["tiles"] for row in rows})
-    panels = {"count": "Iterations", "cycles_per_iteration": "Cycles per iteration"}
-    panels["milliseconds"] = "Time to solution (ms, modelled)"
-    for axes, (column, heading) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        marks = []
-        for number, members in enumerate(series.values()):
-            x = [row["tiles"] for row in members] if len(counts) > 1 else [number] * len(members)
-            y = [row[column] or float("nan") for row in members]
-            marks += (
-                axes.plot(x, y, "o-", color=f"C{number}") if len(counts) > 1 else axes.bar(x, y, color=f"C{number}")[:1]
-            )
-            failed = [(a, b) for a, b, row in zip(x, y, members, strict=True) if _failed(row)]
-            if failed:
-                axes.plot(*zip(*failed, strict=True), "x", color="black", markersize=11)
-        if len(counts) > 1:
-            values = [row[column] for row in rows if row[column]]
-            wide = bool(values) and max(values) > 20 * min(values)
-            axes.set(xscale="log", xlabel="Tiles", **({"yscale": "log"} if wide else {"ylim": (0, None)}))
-            axes.set_xticks(counts[:: -(-len(counts) // 8)], [f"{n:,}" for n in counts[:: -(-len(counts) // 8)]])
-            axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-        else:
-            axes.set(xticks=[], xlabel=f"{counts[0]:,} tiles" if counts else "No solve ran")
-        axes.set_title(heading, loc="left")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.25)
-    if series:
-        note = "× did not converge" if any(map(_failed, rows)) else None
-        labels = list(series)[:_MAX_LEGEND]
-        figure.legend(marks[:_MAX_LEGEND], labels, loc="outside lower center", ncols=4, frameon=False, title=note)
-    image = io.BytesIO()
-    figure.savefig(image, format=suffix, dpi=110)
-    write_file(path, image.getvalue())
-
-
-def _failed(row: Mapping[str, Any]) -> bool:
-    return bool(row["has_tolerance"] and not row["converged"])
-
-
-def _iterations(row: Mapping[str, Any]) -> int:
+def counted_iterations(row: Row) -> int:
+    """The Krylov iterations, or the outermost solver's if it has none."""
     return int(row["krylov_iterations"] or row["iterations"])
 
 
-def _portable(value: Any) -> Any:
-    """Ray's workers may have another working directory."""
-    is_file = isinstance(value, str | os.PathLike) and value not in METHODS
-    return os.path.abspath(os.path.expanduser(value)) if is_file else value
+def _config_name(config: ConfigLike) -> str:
+    if isinstance(config, str | Path):
+        return Path(config).stem
+    return "automatic" if config is None else "config"
 
 
-def _run(
-    cases: list[_Case], shared: _Shared, inline: bool, address: str | None, jobs: int | None
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    if inline:
-        yield from enumerate(map(functools.partial(_solve, shared), cases))
-        return
-    from ipusim.cluster.tasks import each_in_parallel
+def _named(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None) -> Mapping[str, ConfigLike]:
+    """Configs by name, from a dictionary of them, a list, or a single one."""
+    is_document = isinstance(configs, Mapping) and ("type" in configs or "solver" in configs)
+    if isinstance(configs, Mapping) and not is_document:
+        return configs
+    listed = [configs] if isinstance(configs, str | Path | Mapping | None) else configs
+    return dict(zip(config_names(listed), listed, strict=True))
 
+
+def _portable_document(settings: RunConfig, shared: _Shared) -> dict[str, Any]:
+    """A config as JSON that means the same on any node and in any directory. It asks for no record."""
+    document = settings.document()
+    document.pop("profileDirectory", None)
+    for key, value in document.items():
+        names_a_file = isinstance(value, str) and "." in value and os.path.isfile(value)
+        if key in _VECTOR_KEYS or (names_a_file and key != "matrix"):
+            document[key] = shared.carry(value)
+    return document
+
+
+def _inline(shared: _Shared, cases: list[_Case]) -> Iterator[tuple[int, Row]]:
+    for number, case in enumerate(cases):
+        yield number, _solve(shared, case)
+
+
+def _on_ray(
+    shared: _Shared, cases: list[_Case], address: str | None, jobs: int | None, wait: float | None
+) -> Iterator[tuple[int, Row]]:
     names = [f"{case.name} on {case.machine.name}, {case.tiles or 'default'} tiles" for case in cases]
-    for number, row in each_in_parallel(_solve, shared, cases, names, address, jobs):
-        yield number, _row(shared, cases[number], row) if isinstance(row, IpusimError) else row
+    for number, outcome in each_in_parallel(_solve, shared, cases, names, address, jobs, wait):
+        yield number, _failed_row(shared, cases[number], outcome) if isinstance(outcome, IpusimError) else outcome
 
 
-def _solve(shared: _Shared, case: _Case) -> dict[str, Any]:
+def _solve(shared: _Shared, case: _Case) -> Row:
+    matrix, _ = shared.matrices[case.matrix]
     try:
-        if shared.setup:
-            shared.setup()
-        options = {"tiles": case.tiles, "machine": case.machine, "runtime": "inline", "check": False}
-        result = solve(shared.matrices[case.matrix][0], shared.b, case.config, **options)  # type: ignore[arg-type]
+        with ExitStack() as copies:
+
+            def on_this_node(value: Any) -> Any:
+                is_carried = isinstance(value, str) and value in shared.files
+                return str(copies.enter_context(shared.files[value].here())) if is_carried else value
+
+            if shared.setup:
+                shared.setup()
+            b = on_this_node(shared.b)
+            config = {key: on_this_node(value) for key, value in case.config.items()}
+            result = solve(matrix, b, config, tiles=case.tiles, machine=case.machine, runtime="inline", check=False)
     except (IpusimError, MemoryError) as error:
-        return _row(shared, case, error)
-    row = _row(shared, case) | {key: value for key, value in result.summary().items() if key in _SCHEMA.names[3:]}
-    return row | {"cycles_per_iteration": result.cycles / _iterations(row) if _iterations(row) else None}
+        return _failed_row(shared, case, error)
+    row = {key: value for key, value in result.summary().items() if key in _SCHEMA.names}
+    row |= _names(shared, case)
+    iterations = counted_iterations(row)
+    row["cycles_per_iteration"] = result.cycles / iterations if iterations else None
+    return row
 
 
-def _row(shared: _Shared, case: _Case, error: Exception | None = None) -> dict[str, Any]:
-    row = {"config": case.name, "machine": case.machine.name, "problem": shared.matrices[case.matrix][1]}
-    if error is None:
-        return row
-    reason = (
-        "does not fit"
-        if isinstance(error, DoesNotFitError)
-        else "refused"
-        if isinstance(error, InputError)
-        else "failed"
-    )
-    return row | {
-        "tiles": case.tiles,
-        "converged": False,
-        "reason": reason,
-        "error": str(error) or "Out of host memory.",
-    }
+def _failed_row(shared: _Shared, case: _Case, error: Exception) -> Row:
+    if isinstance(error, DoesNotFitError):
+        reason = "does not fit"
+    elif isinstance(error, InputError):
+        reason = "refused"
+    else:
+        reason = "failed"
+    message = str(error) or "Out of host memory."
+    return _names(shared, case) | {"tiles": case.tiles, "converged": False, "reason": reason, "error": message}
+
+
+def _names(shared: _Shared, case: _Case) -> Row:
+    _, problem = shared.matrices[case.matrix]
+    return {"config": case.name, "machine": case.machine.name, "problem": problem}
