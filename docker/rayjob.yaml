@@ -22,7 +22,7 @@ spec:
             runAsNonRoot: true
           containers:
             - name: head
-              image: &image ipusim:0.1.0
+              image: &image ipusim:0.2.0
               resources:
                 requests: &head-size {cpu: "2", memory: 8Gi}
                 limits: *head-size

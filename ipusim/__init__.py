@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ipusim import hooks
 from ipusim.errors import CodeletError, DoesNotFitError, InputError, IpusimError, RunError, TraceError
+from ipusim.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ipusim.dsl import *  # noqa: F403
@@ -18,7 +19,6 @@ _PACKAGE = os.path.dirname(__file__)
 if not os.path.isdir(os.path.join(_PACKAGE, "solvers")):
     __path__ = [_PACKAGE, os.path.dirname(_PACKAGE)]
 
-__version__ = "0.1.0"
 __all__ = [
     "CodeletError",
     "DoesNotFitError",

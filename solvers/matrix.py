@@ -21,9 +21,10 @@ from ipusim.dsl import (
     worker_range,
     workers,
 )
+from ipusim.ir.sources import PatternSource, Ragged
 from ipusim.ir.types import DType, promote, smallest_index_type
 
-from .tiling.patterns import Patterns, PatternSource, Ragged, Rows, Values
+from .tiling.patterns import Patterns, Rows, Values
 from .tiling.schedule import Schedule, level_schedule
 
 Updates = Iterator[tuple[Tensor, Any]]

@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 from scipy import sparse
@@ -14,12 +16,14 @@ from ipusim.documents import preset_names
 from ipusim.dsl import Program
 from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 from ipusim.machine import Machine
+from ipusim.options import RunOptions, only, settle, shows_options
 
 from . import automatic
 from .config import ConfigLike, RunConfig, load_config
 from .files import as_matrix, as_vector, read_matrix, read_vector
 from .matching import SingularPatternError
-from .outcome import Observer, counted
+from .options import SolveOptions
+from .outcome import counted
 from .poisson import Poisson
 from .profile import SolveRecorder
 from .result import Attempt, SolveResult
@@ -30,38 +34,29 @@ from .tiling.partition import METHODS
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
 
-_SESSION_OPTIONS = frozenset(
-    "runtime groups address backend window checks checkpoint checkpoint_every resume step dashboard progress".split()
-)
 # A product with more rows stays on the tiles unless it is asked for.
 _MAX_FETCHED_ROWS = 2**22
 
 
 class PreparedSolver:
-    """A matrix on the tiles with its solver. Make one with `prepare`, and close it, or use it in a `with` block."""
+    """A matrix on the tiles with its solver. Make one with `prepare`, and close it, or use it in a `with` block.
 
-    def __init__(
-        self,
-        A: Any,
-        config: ConfigLike,
-        *,
-        reusable: bool,
-        tiles: int | None = None,
-        machine: Machine | str | Path = "gc200",
-        partition: Any = None,
-        fetch: bool | None = None,
-        record: str | Path | None = None,
-        on_note: Callable[[str], None] | None = None,
-        on_iteration: Observer | None = None,
-        **options: Any,
-    ) -> None:
+    Threads may share it: their calls take turns.
+    """
+
+    @shows_options(SolveOptions)
+    def __init__(self, A: Any, config: ConfigLike, *, reusable: bool, **options: Unpack[SolveOptions]) -> None:
         start = time.perf_counter()
-        for name in options.keys() - _SESSION_OPTIONS:
-            raise TypeError(f"unexpected keyword argument '{name}'")
-        self._options = {name: value for name, value in options.items() if value is not None}
-        self._reusable, self._on_note, self._on_iteration = reusable, on_note or (lambda note: None), on_iteration
+        options = settle(SolveOptions, options)
+        tiles = options["tiles"]
+        partition = options["partition"]
+        fetch = options["fetch"]
+        self._reusable = reusable
+        self._on_note = options["on_note"] or (lambda note: None)
+        self._on_iteration = options["on_iteration"]
+        self._turn = threading.RLock()
         self._config = load_config(config)
-        self._machine = Machine.load(machine)
+        self._machine = Machine.load(options["machine"])
         self._A, name = user_matrix(A, self._config)
         self.shape: tuple[int, int] = self._A.shape
         self._partition = self._checked_partition(self._config.partition if partition is None else partition)
@@ -71,9 +66,9 @@ class PreparedSolver:
         )
         named = {"partition": str(partition)} if isinstance(partition, str | os.PathLike) else {}
         self._config = self._config.model_copy(update={"tiles": self.tiles, **named})
-        template = record or self._config.profile_directory
+        template = options["record"] or self._config.profile_directory
         self._profile = SolveRecorder(template, name, self.shape[0], self.tiles) if template else None
-        self._options |= {"record": self._profile} if self._profile else {}
+        self._options = only(RunOptions, {**options, "record": self._profile})
         self._runner: Runner | None = None
         self._rungs = self._plan()
         self._setup_seconds = time.perf_counter() - start
@@ -85,15 +80,17 @@ class PreparedSolver:
         self.close()
 
     def close(self) -> None:
-        if self._runner:
-            self._runner.close()
+        with self._turn:
+            if self._runner:
+                self._runner.close()
 
     def solve(self, b: Any = None, x0: Any = None, *, check: bool = True) -> SolveResult:
         """Solve for a right-hand side. Only the first call compiles, unless an automatic solver has to escalate."""
-        vectors = self._vectors(b, x0)
-        result = self._escalate(*vectors) if self._rungs else self._run(self._config, *vectors)
-        if self._profile:
-            self._profile.save(result)
+        with self._turn, self._profile.lock if self._profile else nullcontext():
+            vectors = self._vectors(b, x0)
+            result = self._escalate(*vectors) if self._rungs else self._run(self._config, *vectors)
+            if self._profile:
+                self._profile.save(result)
         if check:
             result.raise_if_failed()
         return result
@@ -103,9 +100,10 @@ class PreparedSolver:
         new = as_matrix(A)
         if isinstance(self._A, Poisson):
             raise InputError("A generated Poisson matrix is fixed. Prepare `Poisson(...).tocsr()` to change values.")
-        self._A = _on_pattern(new, self._A)
-        if self._runner:
-            self._runner.update(self._A)
+        with self._turn:
+            self._A = _on_pattern(new, self._A)
+            if self._runner:
+                self._runner.update(self._A)
 
     def as_operator(self, *, check: bool = True) -> "LinearOperator":
         """The map from b to the solution, for SciPy; with the config {"benchmark": "spmv"}, from x to A x."""
@@ -142,7 +140,7 @@ class PreparedSolver:
                 refusal = error
                 self._on_note("  Skipped: the checkpoint is not of this method.")
                 continue
-            self._options = {name: value for name, value in self._options.items() if name != "resume"}
+            self._options = settle(RunOptions, {**self._options, "resume": None})
             results.append(result)
             attempts.append(Attempt(rung.method, result.reason, result.residual, result.krylov_iterations))
             if result.converged:
@@ -227,8 +225,15 @@ class PreparedSolver:
         return int(tiles)
 
 
+@shows_options(SolveOptions)
 def solve(
-    A: Any, b: Any = None, config: ConfigLike = None, *, x0: Any = None, check: bool = True, **options: Any
+    A: Any,
+    b: Any = None,
+    config: ConfigLike = None,
+    *,
+    x0: Any = None,
+    check: bool = True,
+    **options: Unpack[SolveOptions],
 ) -> SolveResult:
     """Solve A x = b on simulated IPUs.
 
@@ -236,16 +241,6 @@ def solve(
     no b, it is A times a vector of ones. `config` is a preset's name, a file or a dictionary. With none, the method is
     chosen from the matrix and aims at a true residual of 1e-9. If a tolerance is not met, `NotConvergedError` is
     raised with the result in it, unless `check` is False.
-
-    Options:
-        tiles, machine: how many tiles of which machine. By default, as many of a GC200's as the matrix needs.
-        partition: "metis", "metis-weighted", "blocks", or each row's tile as an array or a file.
-        on_iteration: called with a solver's path, its iteration and its relative residual, as the solve goes.
-        on_note: called with a line of text for each choice that is made when there is no config.
-        fetch: whether the spmv benchmark brings its product back. By default only one of up to 2^22 rows.
-        record: a directory for the run's summary and record, like the key `profileDirectory`.
-        runtime, groups, address, backend, window, checks, checkpoint, checkpoint_every, resume, step, dashboard,
-        progress: as for `Session`.
     """
     if isinstance(b, Mapping) or (isinstance(b, str) and b in preset_names("solvers") and not os.path.exists(b)):
         raise InputError("The second argument is b, but this is a config. Use solve(A, config=...).")
@@ -253,12 +248,16 @@ def solve(
         return prepared.solve(b, x0, check=check)
 
 
-def prepare(A: Any, config: ConfigLike = None, **options: Any) -> PreparedSolver:
-    """Partition and compile once, for many right-hand sides or new values. The options are those of `solve`."""
+@shows_options(SolveOptions)
+def prepare(A: Any, config: ConfigLike = None, **options: Unpack[SolveOptions]) -> PreparedSolver:
+    """Partition and compile once, for many right-hand sides or new values."""
     return PreparedSolver(A, config, reusable=True, **options)
 
 
-def build_program(A: Any, b: Any = None, config: ConfigLike = None, *, x0: Any = None, **options: Any) -> Program:
+@shows_options(SolveOptions)
+def build_program(
+    A: Any, b: Any = None, config: ConfigLike = None, *, x0: Any = None, **options: Unpack[SolveOptions]
+) -> Program:
     """The program that `solve` would run first, to compile, inspect or price without running it."""
     return PreparedSolver(A, config, reusable=False, **options)._program(b, x0)
 

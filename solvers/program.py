@@ -3,6 +3,7 @@
 from typing import Any
 
 from ipusim.dsl import DType, Program, Tensor, float32, float64, if_, output, replicated, scalar, tensor
+from ipusim.ir.sources import Ragged
 
 from .config import RunConfig
 from .matrix import Matrix, Updates
@@ -10,7 +11,6 @@ from .methods.base import Solver
 from .methods.context import Context
 from .outcome import Observer
 from .system import DeviceVectors, System
-from .tiling.patterns import Ragged
 
 
 class SolveProgram:

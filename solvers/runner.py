@@ -6,8 +6,11 @@ from typing import Any
 
 from scipy import sparse
 
+from ipusim.options import RunOptions
+
 from .config import RunConfig
 from .outcome import Observer
+from .profile import SolveRecorder
 from .program import SolveProgram
 from .result import SolveResult
 from .system import DeviceVectors, System, Vector, is_zero
@@ -19,7 +22,13 @@ class Runner:
     """Traces and compiles at the first run. Unless `reusable`, the program is fitted to that run's vectors."""
 
     def __init__(
-        self, system: System, config: RunConfig, reusable: bool, fetch: bool, observer: Observer | None, options: Any
+        self,
+        system: System,
+        config: RunConfig,
+        reusable: bool,
+        fetch: bool,
+        observer: Observer | None,
+        options: RunOptions,
     ) -> None:
         self.system, self.config = system, config
         self._reusable, self._fetch, self._observer, self._options = reusable, fetch, observer, options
@@ -47,19 +56,19 @@ class Runner:
             self._session.write(target, values)
 
     def run(self, b: Vector, x0: Vector) -> SolveResult:
-        from ipusim.launch import Session
+        from ipusim.launch.session import LibrarySession
 
         start = time.perf_counter()
         x0 = 0.0 if is_zero(b) else x0
         built, vectors = self.build(b, x0)
         setup = time.perf_counter() - start
         if self._built is None:
-            self._session = self._exit.enter_context(Session(built.program, **self._options))
+            self._session = self._exit.enter_context(LibrarySession(built.program, **self._options))
             self._built = built
         else:
             for target, values in built.vector_updates(vectors):
                 self._session.write(target, values)
-        if recorder := self._options.get("record"):
+        if isinstance(recorder := self._options["record"], SolveRecorder):
             recorder.expect(self.config, built.solver)
         run = self._session.run({})
         if built.solver:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.errors import DoesNotFitError, InputError
+from ipusim.ir.sources import Ragged
 from ipusim.machine import Machine
 
 from .matching import diagonal_matching
@@ -19,7 +20,7 @@ from .scaling import equilibration, uniform_scaling
 from .tiling.distribution import Distribution, SplitMatrix
 from .tiling.grid import Grid
 from .tiling.partition import checked_owners, partition_rows
-from .tiling.patterns import Patterns, Ragged, Values
+from .tiling.patterns import Patterns, Values
 
 UserMatrix: TypeAlias = sparse.csr_array | Poisson
 

@@ -4,7 +4,7 @@ import importlib
 import platform
 import tempfile
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import typer
 
@@ -46,7 +46,7 @@ def _platform() -> str:
     return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {host}"
 
 
-def _backend(name: str) -> str:
+def _backend(name: Literal["llvm", "reference"]) -> str:
     from ipusim.dsl import Program, output, tensor
     from ipusim.launch import run
 
@@ -77,11 +77,11 @@ def _metis() -> str:
 def _shared_memory() -> str:
     import psutil
 
-    from ipusim.runtime.mailboxes import SharedMemory, open_mailboxes
+    from ipusim.runtime.exchange.mailboxes import Capacities, NodeMemory, shared_memory
 
-    memory = SharedMemory({(0, 1): 8})
-    open_mailboxes(memory.path, {(0, 1): 8})
-    memory.forget_path()
+    capacities = Capacities.of({}, range(2))
+    with shared_memory(capacities) as path:
+        NodeMemory(path, capacities)
     if platform.system() != "Linux":
         return "mailboxes work"
     free = psutil.disk_usage("/dev/shm").free / _GIB

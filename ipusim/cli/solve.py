@@ -1,16 +1,15 @@
 """`ipusim solve`. It imports the solvers only when it runs, so that `--help` is quick."""
 
-import enum
 import os
-import re
 import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from ipusim.cli.run_flags import with_run_flags
 from ipusim.cli.solve_options import (
     Config,
     Grid,
@@ -20,25 +19,27 @@ from ipusim.cli.solve_options import (
     Partition,
     Plugins,
     RightHandSide,
-    Runtime,
     Tiles,
     load_plugins,
     option,
     problem_config,
 )
-from ipusim.errors import InputError
+from ipusim.errors import InputError, RunError
+from ipusim.options import RunOptions
+
+if TYPE_CHECKING:
+    from ipusim.solvers.options import SolveOptions
 
 __all__ = ["register"]
 
 _DASHBOARD_STEPS = (0, 20)
-
-Backend = enum.StrEnum("Backend", ["llvm", "reference"])
 
 
 def register(app: typer.Typer) -> None:
     app.command()(solve)
 
 
+@with_run_flags
 def solve(
     config: Config = None,
     matrix: MatrixFile = None,
@@ -49,26 +50,10 @@ def solve(
     machine: MachineName = "gc200",
     partition: Partition = None,
     solution: Annotated[str | None, option("Output", metavar="FILE.npy|.mtx", help="Save the solution.")] = None,
-    profile: Annotated[
-        str | None, option("Output", "-d", "--profile", metavar="DIR", help="Save the run's summary and record.")
-    ] = None,
     as_json: Annotated[bool, option("Output", "--json", help="Print the summary as one JSON object.")] = False,
-    runtime: Annotated[Runtime, option("Host", help="Run in this process or on Ray.")] = Runtime.auto,
-    groups: Annotated[int | None, option("Host", min=1, help="Tile groups, each a Ray actor.")] = None,
-    address: Annotated[str | None, option("Host", metavar="HOST:PORT", help="Join this Ray cluster.")] = None,
-    backend: Annotated[Backend, option("Host", help="Native code, or the interpreter.")] = Backend.llvm,
-    window: Annotated[int | None, option("Host", min=1, help="Supersteps in each task.")] = None,
-    checkpoint: Annotated[str | None, option("Faults", metavar="DIR", help="Save the run's state here.")] = None,
-    checkpoint_every: Annotated[
-        float | None, option("Faults", min=0, metavar="SECONDS", help="Time between checkpoints.")
-    ] = None,
-    resume: Annotated[str | None, option("Faults", metavar="DIR", help="Continue from a checkpoint.")] = None,
-    checks: Annotated[bool, option("Inspection", "--checks", help="Look for mistakes in kernels (slow).")] = False,
-    step: Annotated[str | None, option("Inspection", metavar="A:B", help="Run these supersteps one by one.")] = None,
-    dashboard: Annotated[
-        bool, option("Inspection", "--dashboard", help="Show the run in Ray's dashboard, until Ctrl-C.")
-    ] = False,
     plugins: Plugins = None,
+    *,
+    options: RunOptions,
 ) -> None:
     """Solve a sparse linear system on simulated IPUs.
 
@@ -84,36 +69,28 @@ def solve(
     settings = problem_config(config, matrix, poisson, rhs, x0)
     if solution is not None:
         _refuse_to_overwrite(solution, {"matrix": settings.matrix, "right-hand side": settings.b})
-    options: dict[str, Any] = {
-        "tiles": tiles,
-        "machine": machine,
-        "partition": partition,
-        "fetch": None if solution is None else True,
-        "runtime": runtime.value,
-        "groups": groups,
-        "address": address,
-        "backend": backend.value,
-        "window": window,
-        "checkpoint": checkpoint,
-        "checkpoint_every": checkpoint_every,
-        "resume": resume,
-        "checks": checks,
-        "record": profile,
-        "step": _superstep_range(step) or (_DASHBOARD_STEPS if dashboard else None),
-        "dashboard": dashboard,
-    }
+    if options["dashboard"]:
+        options["step"] = options["step"] or _DASHBOARD_STEPS
     with ExitStack() as stack:
         with live_progress() as callbacks:
-            prepared = PreparedSolver(None, settings, reusable=False, **callbacks, **options)
+            problem = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": solution and True}
+            all_options = cast("SolveOptions", {**options, **problem, **callbacks})
+            prepared = PreparedSolver(None, settings, reusable=False, **all_options)
             result = stack.enter_context(prepared).solve(check=False)
-        if solution is not None:
-            write_vector(solution, result.x)
-        if as_json:
-            print(result.to_json())
-        else:
-            print_summary(result)
-        sys.stdout.flush()
-        if dashboard:
+        try:
+            if solution is not None:
+                write_vector(solution, result.x)
+        except InputError as error:
+            # The place was checked before the solve, so this is no mistake of the user's.
+            raise RunError(str(error)) from None
+        finally:
+            # The solve's outcome is worth having even if the solution cannot be saved.
+            if as_json:
+                print(result.to_json())
+            else:
+                print_summary(result)
+            sys.stdout.flush()
+        if options["dashboard"]:
             _wait_for_interrupt()
     result.raise_if_failed()
 
@@ -132,12 +109,3 @@ def _wait_for_interrupt() -> None:
         print("The dashboard stays up until you press Ctrl-C.", file=sys.stderr, flush=True)
         while True:
             time.sleep(1)
-
-
-def _superstep_range(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    bounds = re.fullmatch(r"([0-9]{0,18}):([0-9]{1,18})", text.strip())
-    if not bounds or int(bounds[1] or 0) >= int(bounds[2]):
-        raise InputError(f"--step takes a range of supersteps A:B with A below B, such as 0:20, not '{text}'.")
-    return int(bounds[1] or 0), int(bounds[2])

@@ -1,88 +1,97 @@
-"""The tile group and the controller as Ray actors. Import this only after `startup.connect`."""
+"""Members that are Ray actors. Import this only after `startup.connect`."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Generic
 
-import numpy as np
 import ray
+from ray.actor import ActorHandle
 
-from ipusim.cluster.courier import RayCourier
-from ipusim.cluster.crew import RayCrew
-from ipusim.cluster.plasma import PlasmaShelf
-from ipusim.compiler.executable import Executable
-from ipusim.errors import LostError
-from ipusim.runtime import controller, group
-from ipusim.runtime.routes import Topology
+from ipusim.cluster.failures import diagnose
+from ipusim.runtime import controller
+from ipusim.runtime.members import Answer, Held
+
+# A window occupies an actor's main thread, so signals and pings arrive on others. A signal may itself wait for the
+# answers of other actors, so there are several.
+_SIDE_THREADS = {"side": 4}
 
 
-# A window occupies the default thread, so mail, pings and cancellation arrive on another.
-@ray.remote(concurrency_groups={"mail": 1})  # type: ignore[call-overload]
-class TileGroup:
-    def __init__(self, label: str) -> None:
-        self._label = label
-        self._group: group.TileGroup | None = None
-        self._courier: RayCourier | None = None
+class _Holder(Generic[Held]):
+    """The actor's end of a `RayMember`."""
+
+    _held: Held
+
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def __repr__(self) -> str:
-        return getattr(self, "_label", "TileGroup")
+        # The dashboard shows this, and Ray also asks for it when `__init__` has failed.
+        return getattr(self, "_name", type(self).__name__)
 
-    def create(self, executable: Executable, topology: Topology, number: int, backend: str) -> str | None:
-        """Gives the path of the node's mailboxes, if this group is its leader."""
-        self._group = group.TileGroup(executable, topology, number, backend, False, PlasmaShelf())
-        self._node = topology.nodes[number]
-        return self._group.share() if topology.leader(self._node) == number else None
+    def become(self, make: Callable[[], Held]) -> None:
+        self._held = make()
 
-    def prepare(self, mailboxes: str, leader: str, peers: tuple[list[Any], list[str]] | None) -> None:
-        """`leader` names the group that made the mailboxes. It alone gets all nodes' leaders and labels as `peers`."""
-        assert self._group
-        self._courier = RayCourier(self._node, *peers, self._group.backend.cancelled) if peers else None
-        try:
-            self._group.prepare(mailboxes, self._courier)
-        except FileNotFoundError as error:
-            if error.filename != mailboxes:
-                raise
-            raise LostError(f"{leader} was lost: its shared memory is gone.") from None
+    def call(self, errand: Callable[[Held], Answer]) -> Answer:
+        return errand(self._held)
 
-    def call(self, method: str, *args: Any) -> Any:
-        result = getattr(self._group, method)(*args)
-        if self._courier:
-            self._courier.confirm(wait=True)
-        return result
+    @ray.method(concurrency_group="side", enable_task_events=False)
+    def signal(self, errand: Callable[[Held], Answer]) -> Answer:
+        return errand(self._held)
 
-    @ray.method(num_returns=2)
-    def read(self, variable: int, start: int, stop: int) -> tuple[np.ndarray, None]:
-        """The second result tells the caller that the first is there, without bringing it."""
-        assert self._group
-        return self._group.read(variable, start, stop), None
-
-    @ray.method(concurrency_group="mail", enable_task_events=False)
-    def deliver(self, node: int, number: int, message: bytes) -> None:
-        assert self._courier
-        self._courier.deliver(node, number, message)
-
-    @ray.method(concurrency_group="mail", enable_task_events=False)
+    @ray.method(concurrency_group="side", enable_task_events=False)
     def ping(self) -> None:
         pass
 
-    @ray.method(concurrency_group="mail")
-    def cancel(self) -> None:
-        if self._group:
-            self._group.cancel()
+
+@ray.remote(concurrency_groups=_SIDE_THREADS)  # type: ignore[call-overload]
+class TileGroup(_Holder[object]):
+    """The holder of a tile group. On each node, the first holds the leader too."""
 
 
-@ray.remote(num_cpus=0)
-class Controller:
-    def __init__(self) -> None:
-        log = logging.getLogger("ipusim")
-        log.addHandler(logging.StreamHandler())  # The dashboard opens on standard error.
-        log.setLevel(logging.INFO)
-        log.propagate = False
+@ray.remote(concurrency_groups=_SIDE_THREADS, num_cpus=0)  # type: ignore[call-overload]
+class Controller(_Holder[controller.Controller]):
+    """The holder of the controller."""
 
-    def __repr__(self) -> str:
-        return "controller"
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        # The dashboard shows an actor's standard error as its log.
+        controller.log.addHandler(logging.StreamHandler())
+        controller.log.setLevel(logging.DEBUG)
+        controller.log.propagate = False
 
-    def create(self, executable: Executable, crew: RayCrew, window: int | None) -> None:
-        self._controller = controller.Controller(executable, crew, window)
 
-    def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._controller, method)(*args)
+class RayMember(Generic[Held]):
+    """A `Member` that is this actor. It can be sent to other actors."""
+
+    def __init__(self, actor: ActorHandle, label: str) -> None:
+        self._actor = actor
+        self.label = label
+
+    def become(self, make: Callable[[], object]) -> Future[None]:
+        return self._future(self._actor.become.options(name="set up").remote(make))
+
+    def start(self, name: str, errand: Callable[[Held], Answer]) -> Future[Answer]:
+        return self._future(self._actor.call.options(name=name).remote(errand))
+
+    ask = start
+
+    def signal(self, errand: Callable[[Held], Answer]) -> Future[Answer]:
+        return self._future(self._actor.signal.remote(errand))
+
+    def ping(self) -> Future[None]:
+        return self._future(self._actor.ping.remote())
+
+    def _future(self, task: "ray.ObjectRef[Answer]") -> Future[Answer]:
+        outcome: Future[Answer] = Future()
+        task.future().add_done_callback(partial(self._settle, task, outcome))
+        return outcome
+
+    def _settle(self, task: "ray.ObjectRef[Answer]", outcome: Future[Answer], call: Future[Answer]) -> None:
+        """`task` is passed only to keep it alive: Ray drops the result of a task to which nothing refers."""
+        error = call.exception()
+        if error is None:
+            outcome.set_result(call.result())
+        else:
+            outcome.set_exception(diagnose(error, self.label))

@@ -1,43 +1,64 @@
 """Finds room for the tile groups on a Ray cluster. Import this only after `startup.connect`."""
 
-import sys
 import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
 
 import ray
-from ray.util import placement_group, remove_placement_group
+from ray.util import placement_group, placement_group_table, remove_placement_group
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from ipusim.cluster.packing import Room, pack
+from ipusim.cluster.packing import Room, most_groups, pack
 from ipusim.cluster.ray_internals import free_resources_per_node, node_answers
 from ipusim.compiler.executable import Executable
 from ipusim.errors import RunError
+from ipusim.notices import log
+from ipusim.options import MAX_GROUPS, RunOptions
 
 BUSY_SECONDS = 20
 # What an ended run held takes a moment to show as free.
 _SETTLE_SECONDS = 2
 _PROBE_SECONDS = 5
-# A superstep across nodes costs about as much as a pass over this much data, so less is not spread by default.
+_RESERVE_SECONDS = 3
+_POLL_SECONDS = 0.1
+# Starting a group and exchanging with it costs more than it gains on less data than this.
 _BYTES_WORTH_A_GROUP = 1 << 24
+# What an autoscaler is asked for with each CPU, if no number of groups was given. Most nodes have more.
+_BYTES_PER_ASKED_CPU = 1 << 30
 _NODE_ID = "ray.io/node-id"
 
 
 @dataclass(frozen=True)
+class Host:
+    """A living node of the Ray cluster. `room` is all that it has, and `object_store` the bytes of its Plasma."""
+
+    id: str
+    address: str
+    port: int
+    room: Room
+    object_store: float
+
+    def __str__(self) -> str:
+        return f"{self.address} ({self.id[:8]})"
+
+
+@dataclass(frozen=True)
 class Placement:
-    """Group g runs on node number `nodes[g]`, which is called `node_names[nodes[g]]`."""
+    """Group g runs on `hosts[nodes[g]]`, in bundle number `bundles[g]` of the `reservation` if there is one."""
 
     nodes: tuple[int, ...]
-    node_names: tuple[str, ...]
-    reservation: Any = None
+    hosts: tuple[Host, ...]
+    reservation: PlacementGroup | None = None
+    bundles: tuple[int, ...] = ()
 
-    def options(self, group: int) -> dict[str, Any]:
+    def options(self, group: int) -> dict[str, object]:
         """The Ray options that put a group's actor in its place."""
         if self.reservation is None:
             return {"num_cpus": 0}
-        strategy = PlacementGroupSchedulingStrategy(self.reservation, self.nodes[group])
+        strategy = PlacementGroupSchedulingStrategy(self.reservation, self.bundles[group])
         return {"num_cpus": 1, "scheduling_strategy": strategy}
 
     def release(self) -> None:
@@ -47,89 +68,169 @@ class Placement:
 
 def place_locally(executable: Executable, groups: int) -> Placement:
     """On a Ray of our own, a run neither waits for CPUs nor keeps another from starting."""
-    (node,) = ray.nodes()
-    memory = node["Resources"]["memory"] + node["Resources"]["object_store_memory"]
+    (host,) = _hosts()
+    memory = host.room.memory + host.object_store
     if executable.data_bytes > memory:
         raise RunError(
             f"The tiles' data needs {_size(executable.data_bytes)} of memory, but this machine has {_size(memory)} "
             "free. Run it on a cluster, or use a smaller problem."
         )
-    return Placement((0,) * min(groups, executable.tiles), (_name(node),))
+    return Placement((0,) * min(groups, executable.tiles), (host,))
 
 
-def place(executable: Executable, groups: int | None, recovering: bool) -> Placement:
+def place(executable: Executable, options: RunOptions, recovering: bool) -> Placement:
     """Reserve a CPU and memory for each group. Fewer will do when `recovering`, or if no number was asked for."""
-    nodes = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
-    if recovering:
-        with ThreadPoolExecutor(64) as pool:
-            nodes = dict(compress(nodes.items(), pool.map(_answers, nodes.values())))
-    whole, memory = [_room(node["Resources"]) for node in nodes.values()], executable.data_bytes
-    largest_node = max((int(room.cpus) for room in whole), default=0)
-    wanted = min(groups or max(largest_node, memory // _BYTES_WORTH_A_GROUP, 1), executable.tiles)
-    least = wanted if groups and not recovering else 1
-    need = f"The run needs {_offer([Room(least, memory)])}"
-    if not (wanted := _most_groups(whole, memory, least, wanted)):
+    search = _Search(executable, options["groups"], recovering)
+    wait = options["wait"]
+    if wait is None and not search.could_ever_fit():
         raise RunError(
-            f"{need}, but the cluster has {_offer(whole)} on {len(nodes)} node{'s' * (len(nodes) != 1)}. Each "
-            "group takes a CPU and its share of the memory on one node. Add nodes, or use fewer groups or less data."
+            f"{search.shortage()}. Each group takes a CPU and its share of the memory on one node. Add nodes, use "
+            "fewer groups or less data, or wait for an autoscaler with --wait SECONDS."
         )
-    began, told = time.monotonic(), False
-    while True:
-        available, waited = free_resources_per_node(), time.monotonic() - began
-        free = [_room(available.get(key, {})) for key in nodes]
-        count = _most_groups(free, memory, wanted if waited < _SETTLE_SECONDS else least, wanted)
-        if count and (placement := _reserve(executable, count, list(nodes.values()), free)):
+    if placement := search.take_free_room():
+        return placement
+    seconds = BUSY_SECONDS if wait is None else wait
+    if seconds:
+        log.info("%s. Waiting for up to %g s.", search.shortage(), seconds)
+        if placement := search.queue(seconds):
             return placement
-        shortage = f"{need}, but other jobs leave {_offer(free)} free"
-        if waited > BUSY_SECONDS:
-            raise RunError(f"{shortage}. Use fewer groups, or try again when they have finished.")
-        if waited > _SETTLE_SECONDS and not count and not told:
-            print(f"{shortage}. Waiting for up to {BUSY_SECONDS} s.", file=sys.stderr)
-            told = True
-        time.sleep(0.1)
+    raise RunError(f"{search.shortage()}. Use fewer groups, or queue for longer with --wait SECONDS.")
 
 
-def _reserve(executable: Executable, groups: int, nodes: list[Any], free: list[Room]) -> Placement | None:
-    """Gives nothing if another job was quicker."""
-    each = executable.data_bytes // groups
-    runs = pack(groups, [room.groups(each) for room in free], executable.tiles, executable.machine.tiles_per_ipu)
-    placement = Placement(
-        tuple(number for number, (_, count) in enumerate(runs) for _ in range(count)),
-        tuple(_name(nodes[node]) for node, _ in runs),
-        placement_group(
+class _Search:
+    """The search for room for one run."""
+
+    def __init__(self, executable: Executable, groups: int | None, recovering: bool) -> None:
+        self._executable = executable
+        self._memory = executable.data_bytes
+        self._asked = groups and min(groups, executable.tiles)
+        self._least = self._asked if self._asked and not recovering else 1
+        # Ray goes on listing a node for a while after it has fallen silent.
+        self._silent = _silent_hosts() if recovering else set()
+
+    def could_ever_fit(self) -> bool:
+        return self._wanted() > 0
+
+    def shortage(self) -> str:
+        need = f"The run needs {_offer([Room(self._least, self._memory)])}"
+        hosts = self._hosts()
+        if self.could_ever_fit():
+            return f"{need}, but other jobs leave {_offer(_free_rooms(hosts))} free"
+        nodes = f"{len(hosts)} node{'s' * (len(hosts) != 1)}"
+        return f"{need}, but the cluster has {_offer([host.room for host in hosts])} on {nodes}"
+
+    def take_free_room(self) -> Placement | None:
+        """All the groups that are wanted as soon as they fit, or after a moment as many as do."""
+        wanted = self._wanted()
+        if not wanted:
+            return None
+        settled_at = time.monotonic() + _SETTLE_SECONDS
+        while time.monotonic() < settled_at:
+            if placement := self._reserve(wanted, wanted):
+                return placement
+            time.sleep(_POLL_SECONDS)
+        return self._reserve(self._least, wanted)
+
+    def queue(self, seconds: float) -> Placement | None:
+        """Ask Ray for room anywhere. It serves such requests as room comes free, and an autoscaler sees them."""
+        for_memory = -(-self._memory // _BYTES_PER_ASKED_CPU)
+        groups = min(max(self._least, 1 if self._least == self._asked else for_memory), self._executable.tiles)
+        request = placement_group([{"CPU": 1, "memory": self._memory // groups}] * groups, strategy="PACK")
+        deadline = time.monotonic() + seconds
+        placement = None
+        try:
+            while placement is None and (left := deadline - time.monotonic()) > 0:
+                if request.wait(min(left, 1)):
+                    placement = _as_granted(request)
+                elif groups > self._least and (wanted := self._wanted()):
+                    placement = self._reserve(self._least, wanted)
+        finally:
+            if placement is None or placement.reservation is not request:
+                remove_placement_group(request)
+        return placement
+
+    def _hosts(self) -> list[Host]:
+        return [host for host in _hosts() if host.id not in self._silent]
+
+    def _wanted(self) -> int:
+        """The number of groups for the run if it had the cluster to itself, or 0 if it would not fit even then."""
+        rooms = [host.room for host in self._hosts()]
+        largest_node = max((int(room.cpus) for room in rooms), default=0)
+        default = min(max(largest_node, self._memory // _BYTES_WORTH_A_GROUP, 1), self._executable.tiles, MAX_GROUPS)
+        return most_groups(rooms, self._memory, self._least, self._asked or default)
+
+    def _reserve(self, least: int, most: int) -> Placement | None:
+        """Gives nothing if too little is free, or if another job was quicker."""
+        hosts = self._hosts()
+        free = _free_rooms(hosts)
+        groups = most_groups(free, self._memory, least, most)
+        if not groups:
+            return None
+        each = self._memory // groups
+        capacities = [room.groups(each) for room in free]
+        runs = pack(groups, capacities, self._executable.tiles, self._executable.machine.tiles_per_ipu)
+        chosen = tuple(hosts[node] for node, _ in runs)
+        nodes = tuple(number for number, (_, count) in enumerate(runs) for _ in range(count))
+        reservation = placement_group(
             [{"CPU": count, "memory": count * each} for _, count in runs],
-            bundle_label_selector=[{_NODE_ID: nodes[node]["NodeID"]} for node, _ in runs],
-        ),
-    )
-    ready = False
-    try:
-        ready = placement.reservation.wait(3)
-    finally:
-        if not ready:
-            placement.release()
-    return placement if ready else None
+            bundle_label_selector=[{_NODE_ID: host.id} for host in chosen],
+        )
+        ready = False
+        try:
+            ready = reservation.wait(_RESERVE_SECONDS)
+        finally:
+            if not ready:
+                remove_placement_group(reservation)
+        return Placement(nodes, chosen, reservation, bundles=nodes) if ready else None
 
 
-def _answers(node: dict[str, Any]) -> bool:
-    return node_answers(node["NodeManagerAddress"], node["NodeManagerPort"], _PROBE_SECONDS)
+def _as_granted(request: PlacementGroup) -> Placement | None:
+    """The placement in which each of a request's bundles has one group, unless a node has died meanwhile."""
+    host_of_bundle: dict[int, str] = placement_group_table(request)["bundles_to_node_id"]
+    granted = set(host_of_bundle.values())
+    hosts = tuple(host for host in _hosts() if host.id in granted)
+    if len(hosts) < len(granted):
+        return None
+    number_of_host = {host.id: number for number, host in enumerate(hosts)}
+    in_order = sorted((number_of_host[host], bundle) for bundle, host in host_of_bundle.items())
+    nodes, bundles = zip(*in_order, strict=True)
+    return Placement(nodes, hosts, request, bundles)
 
 
-def _most_groups(rooms: list[Room], memory: int, least: int, most: int) -> int:
-    counts = range(min(most, sum(int(room.cpus) for room in rooms)), least - 1, -1)
-    return next((count for count in counts if sum(room.groups(memory // count) for room in rooms) >= count), 0)
+def _hosts() -> list[Host]:
+    return [
+        Host(
+            id=node["NodeID"],
+            address=node["NodeManagerAddress"],
+            port=node["NodeManagerPort"],
+            room=_room(node["Resources"]),
+            object_store=node["Resources"].get("object_store_memory", 0),
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
 
 
-def _room(resources: dict[str, float]) -> Room:
+def _silent_hosts() -> set[str]:
+    hosts = _hosts()
+    with ThreadPoolExecutor(64) as pool:
+        silent = pool.map(lambda host: not node_answers(host.address, host.port, _PROBE_SECONDS), hosts)
+        return {host.id for host in compress(hosts, silent)}
+
+
+def _free_rooms(hosts: Sequence[Host]) -> list[Room]:
+    free = free_resources_per_node()
+    return [_room(free.get(host.id, {})) for host in hosts]
+
+
+def _room(resources: Mapping[str, float]) -> Room:
     return Room(resources.get("CPU", 0), resources.get("memory", 0))
 
 
-def _name(node: dict[str, Any]) -> str:
-    return f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
-
-
-def _offer(rooms: list[Room]) -> str:
+def _offer(rooms: Sequence[Room]) -> str:
     cpus = sum(room.cpus for room in rooms)
-    return f"{cpus:g} CPU{'s' * (cpus != 1)} and {_size(sum(room.memory for room in rooms))} of memory"
+    memory = sum(room.memory for room in rooms)
+    return f"{cpus:g} CPU{'s' * (cpus != 1)} and {_size(memory)} of memory"
 
 
 def _size(size: float) -> str:

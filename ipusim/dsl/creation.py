@@ -1,6 +1,7 @@
 """New tensors, and a program's inputs and outputs."""
 
 import math
+import sys
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +46,7 @@ def tensor(
                 raise refuse(f"{error}.") from None
         variable = constant(array, element or _type_of(data), layout_of(mapping, array.shape), name)
     variable.persistent = persistent
+    _note_if_given(variable)
     made = Tensor(variable)
     if persistent:
         made._block = program._blocks[0]
@@ -105,14 +107,18 @@ def host_tensor(
     data: Any = None, dtype: DTypeLike | None = None, *, shape: Any = None, name: str = "host"
 ) -> HostTensor:
     """Host memory that holds `data`, or zeros of the given `shape`, at the start of each run."""
-    return HostTensor(_off_tile("host", data, dtype, shape, name))
+    variable = _off_tile("host", data, dtype, shape, name)
+    _note_if_given(variable)
+    return HostTensor(variable)
 
 
 def remote_tensor(
     data: Any = None, dtype: DTypeLike | None = None, *, shape: Any = None, name: str = "remote"
 ) -> RemoteTensor:
     """Remote memory that holds `data`, or zeros of the given `shape`, at the start of each run."""
-    return RemoteTensor(_off_tile("remote", data, dtype, shape, name))
+    variable = _off_tile("remote", data, dtype, shape, name)
+    _note_if_given(variable)
+    return RemoteTensor(variable)
 
 
 def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None) -> Tensor:
@@ -150,6 +156,13 @@ def _off_tile(space: Literal["host", "remote"], data: Any, dtype: DTypeLike | No
         variable = constant(array, element or as_dtype(array.dtype), Layout.everywhere(array.size), name)
     variable.space = space
     return variable
+
+
+def _note_if_given(variable: Variable) -> None:
+    """Call this from a public function here. It notes whether the user called that, rather than a library."""
+    calling_module = sys._getframe(2).f_globals.get("__name__", "")
+    if not calling_module.startswith("ipusim."):
+        current()._graph.given.append(variable)
 
 
 def _type_of(data: Any) -> DType:

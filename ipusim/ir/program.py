@@ -271,7 +271,11 @@ class Call(Step):
 
 @dataclass
 class Graph:
-    """A whole traced program. `initial` holds arrays in storage order, or sources."""
+    """A whole traced program.
+
+    `initial` holds arrays in storage order, or sources. `given` lists the variables among them that the user's own code
+    made, and that are therefore the same whichever release traces the program.
+    """
 
     machine: Machine
     tiles: int
@@ -281,6 +285,7 @@ class Graph:
     initial: dict[Variable, np.ndarray | Source] = field(default_factory=dict)
     inputs: dict[str, Variable] = field(default_factory=dict)
     outputs: dict[str, Variable] = field(default_factory=dict)
+    given: list[Variable] = field(default_factory=list)
 
     def every_step(self) -> Iterator[Step]:
         """The steps of the main body and of all functions, with those nested in them."""

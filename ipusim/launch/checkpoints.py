@@ -1,176 +1,205 @@
-"""A session's checkpoints: when one is due, what goes into it, and whether a stored one belongs to this run."""
+"""A session's checkpoints: when one is due, what goes into it, and which run goes on from a stored one."""
 
-import fcntl
-import os
-import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ipusim.compiler.executable import Executable, Position
-from ipusim.errors import ForeignCheckpointError, InputError, RunError
-from ipusim.ir.layout import digest
+from ipusim.errors import InputError, RunError
 from ipusim.ir.program import Graph, Source, Variable
-from ipusim.launch.engines import Engine
-from ipusim.runtime.checkpoint import FILE_NAME, Checkpoint, Identity, Parts, State, this_release, write_checkpoint
-from ipusim.runtime.checkpoint_codec import Encoded, encode, fingerprint
+from ipusim.launch.engine import Engine
+from ipusim.launch.identity import data_fingerprint, program_fingerprint, task_fingerprint, this_build
+from ipusim.launch.resuming import Resumer
+from ipusim.launch.work import Data, Purpose, Work
+from ipusim.notices import log
+from ipusim.options import Place, RunOptions
+from ipusim.runtime.checkpoints.archive import (
+    Checkpoint,
+    Identity,
+    Origin,
+    State,
+    Unchanging,
+    write_checkpoint,
+    write_origin,
+)
+from ipusim.runtime.checkpoints.codec import Encoded, can_encode, encode
+from ipusim.runtime.checkpoints.directory import Directory
+from ipusim.runtime.checkpoints.parts import Part, PartFile
+from ipusim.runtime.controller import Controller
 from ipusim.runtime.store import Piece, bounded
 
 DEFAULT_SECONDS = 60.0
-
-Contents = Mapping[Variable, np.ndarray | Source]
+# More initial data than this is written once for the run, in a file beside the checkpoints.
+MAX_INCLUDED_BYTES = 1 << 24
 
 
 class Checkpoints:
-    """Saves to `directory` and resumes from `resume`; either may be None. Runs must use `executable`.
+    """The saver and resumer of one session's runs. Nothing is saved until it reaches the run that was interrupted."""
 
-    A resumed program makes its earlier runs again. Nothing is saved until it reaches the run that was interrupted.
-    """
-
-    def __init__(
-        self,
-        graph: Graph,
-        executable: Executable,
-        directory: str | Path | None,
-        every: float | None,
-        resume: str | Path | None,
-    ) -> None:
-        self.executable = executable
-        self._path = None if directory is None else Path(directory).expanduser().absolute() / FILE_NAME
-        self._every = DEFAULT_SECONDS if every is None else every
-        program = fingerprint([graph.tiles, graph.main, graph.functions, graph.inputs, graph.outputs])
-        self._identity = Identity(program, "", "", -1)
-        self._encoded: Encoded | None = None
-        self._lock: int | None = None
-        self._saved_at, self._file_is_ours = 0.0, False
-        self._resumed = None if resume is None else self._open(Path(resume).expanduser())
+    def __init__(self, graph: Graph, options: RunOptions) -> None:
+        self._every = DEFAULT_SECONDS if options["checkpoint_every"] is None else options["checkpoint_every"]
+        self._directory = None
+        if options["checkpoint"] is not None:
+            self._directory = Directory(_absolute(options["checkpoint"]), options["overwrite_checkpoint"])
+        program = program_fingerprint(graph)
+        self._resumer = None
+        if options["resume"] is not None:
+            place = _absolute(options["resume"])
+            # A batch script may always give both options.
+            may_be_empty = self._directory is not None and place.resolve() == self._directory.path.resolve()
+            self._resumer = Resumer.at(place, program, may_be_empty)
+        # The executable of a checkpoint of this very program, which then serves for all runs.
+        self._stored_executable: Executable | None = None
+        # Of the session's latest run, and as its checkpoints have it. They differ while work is adopted.
+        self._identity = Identity(program, "", "", -1, this_build())
+        self._saved_identity = self._identity
+        self._unchanging: Unchanging | None = None
+        self._encoded_executable: tuple[Executable, Encoded] | None = None
+        self._nodes_share_directory = True
+        self._saved_at = 0.0
 
     @property
     def saving(self) -> bool:
-        return self._path is not None and self._resumed is None
+        return self._directory is not None and self._resumer is None
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._every
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-        self._lock = None
+        if self._directory:
+            self._directory.release()
 
-    def next_run(self, contents: Contents) -> Checkpoint | None:
-        """Gives the checkpoint to resume from, if this is its run."""
-        self._claim_directory()
-        data = fingerprint(
-            [d.fingerprint() if isinstance(d, Source) else digest(d) for _, d in sorted(contents.items(), key=_by_id)]
-        )
-        identity = Identity(self._identity.program, self._identity.first_data or data, data, self._identity.run + 1)
-        resumed = self._resumed
-        if resumed:
-            stored = resumed.identity
-            if identity.first_data != stored.first_data or (identity.run == stored.run and data != stored.data):
-                raise _foreign(resumed, "this program with other data")
-            resumed = resumed if identity.run == stored.run else None
-        self._identity, self._saved_at = identity, time.monotonic()
-        if resumed:
-            self._resumed = None
-        return resumed
+    def next_run(self, work: Work, purpose: Purpose | None) -> tuple[Work, Checkpoint | None]:
+        """The work to do in place of this, and the checkpoint to go on from if the run is the interrupted one."""
+        if self._directory:
+            self._directory.claim()
+        identity = self._identify(work, purpose)
+        if self._resumer and not self._resumer.has_chosen:
+            self._stored_executable = self._resumer.choose(work.executable, identity)
+        work = replace(work, executable=self._stored_executable or work.executable)
+        resumption = self._resumer and self._resumer.resumption(work, identity, repeatable=purpose is not None)
 
-    def save(self, engine: Engine, position: Position, journal: np.ndarray, must: bool) -> bool:
-        """Unless it `must` be saved, a checkpoint that cannot be written costs only a warning."""
-        assert self._path
-        self._encoded = self._encoded or encode(self.executable)
-        variables = ((variable.id, _parts(engine, variable)) for variable in self._changed(position))
-        state = State(position, engine.call("ledger"), journal)
+        self._identity = identity
+        self._saved_identity = resumption.identity if resumption else identity
+        self._unchanging = None
+        self._saved_at = time.monotonic()
+        if not resumption:
+            return work, None
+        self._resumer = None
+        if self._directory and resumption.checkpoint.path.resolve() == self._directory.current.resolve():
+            self._directory.current_is_ours = True
+        return resumption.work, resumption.checkpoint
+
+    def save(self, engine: Engine, work: Work, position: Position, journal: np.ndarray, must: bool) -> bool:
+        """Returns whether that worked. Unless it `must`, a checkpoint that cannot be written costs only a warning."""
+        assert self._directory
+        state = State(position, engine.ask("ledger", lambda controller: controller.accountant.ledger()), journal)
+        variables = _changed(work.executable, position)
         try:
-            if not self._file_is_ours:
-                # Someone who forgot to resume should not lose the run that is there.
-                with suppress(FileNotFoundError):
-                    self._path.replace(self._path.with_suffix(".previous.zip"))
-                self._file_is_ours = True
-            write_checkpoint(self._path, self._identity, self._encoded, state, variables)
+            with self._directory.replacing() as draft:
+                unchanging = self._unchanging or self._new_unchanging(work, self._directory)
+                part_files = self._save_on_nodes(engine, variables, self._directory)
+                rest = [variable for variable in variables if variable.space != "tile" or not part_files]
+                ids = [variable.id for variable in variables]
+                write_checkpoint(draft, unchanging, state, ids, _parts(engine, rest), part_files)
         except OSError as error:
-            problem = f"Cannot write a checkpoint in {self._path.parent}: {error.strerror}."
+            problem = f"Cannot write a checkpoint in {self._directory.path}: {error.strerror}."
             if must:
                 raise RunError(f"{problem} Make room there, or choose another directory.") from None
-            print(f"Warning: {problem} The run goes on, and the last one is kept.", file=sys.stderr)
+            log.warning("%s The run goes on, and the last one is kept.", problem)
             return False
         finally:
             self._saved_at = time.monotonic()
+        self._unchanging = unchanging
         return True
 
+    def finish_run(self) -> None:
+        if self._directory and self.saving:
+            self._directory.mark_finished()
+
     def latest(self) -> Checkpoint:
-        assert self._path
+        assert self._directory
         try:
-            return Checkpoint(self._path)
+            return Checkpoint(self._directory.current)
         except InputError as error:
             raise RunError(f"The run cannot go on from its checkpoint. {error}") from None
 
-    def _changed(self, position: Position) -> list[Variable]:
-        """The variables that are still needed, and may differ from the data that the run was given."""
-        executable = self.executable
-        needed = [*executable.live_at(position.step), *(v for v in executable.variables if v.space != "tile")]
-        return [v for v in needed if v in executable.written and (v.persistent or position != Position())]
+    def _identify(self, work: Work, purpose: Purpose | None) -> Identity:
+        last = self._identity
+        data = data_fingerprint(work.contents)
+        task = purpose.fingerprint if purpose else task_fingerprint(work)
+        first_data = last.first_data or data
+        first_task = last.first_task or task
+        return replace(last, run=last.run + 1, data=data, task=task, first_data=first_data, first_task=first_task)
 
-    def _open(self, place: Path) -> Checkpoint | None:
-        path = place if place.is_file() else place / FILE_NAME
-        self._file_is_ours = self._path is not None and path.resolve() == self._path.resolve()
-        if not path.exists():
-            if self._file_is_ours:
-                print(f"There is no checkpoint in {place} yet, so the run starts from the beginning.", file=sys.stderr)
-                return None
-            raise InputError(f"There is no checkpoint to resume in {place}: it has no {FILE_NAME}.")
-        checkpoint = Checkpoint(path)
-        if checkpoint.identity.program != self._identity.program:
-            raise _foreign(checkpoint, "another program")
-        stored, machine = checkpoint.executable(), self.executable.machine
-        # Another release may have calibrated the same machine differently.
-        if stored.machine != machine and (checkpoint.release == this_release() or stored.machine.name != machine.name):
-            raise _foreign(checkpoint, "this program on another machine")
-        self.executable = stored
-        return checkpoint
+    def _new_unchanging(self, work: Work, directory: Directory) -> Unchanging:
+        if self._encoded_executable is None or self._encoded_executable[0] is not work.executable:
+            self._encoded_executable = work.executable, encode(work.executable)
+        executable = self._encoded_executable[1]
+        origin = encode(vars(_origin(work)))
+        if sum(array.nbytes for array in origin.arrays) <= MAX_INCLUDED_BYTES:
+            return Unchanging(self._saved_identity, executable, origin)
+        path = directory.new_origin_file()
+        write_origin(path, origin)
+        return Unchanging(self._saved_identity, executable, path.name)
 
-    def _claim_directory(self) -> None:
-        if self._path is None or self._lock is not None:
-            return
-        directory = self._path.parent
+    def _save_on_nodes(self, engine: Engine, variables: Sequence[Variable], directory: Directory) -> list[PartFile]:
+        """The files in which the groups have saved the tile variables. With none, the driver must do that."""
+        ids = [variable.id for variable in variables if variable.space == "tile"]
+        if not ids or engine.topology.node_count == 1 or not self._nodes_share_directory:
+            return []
+        folder = directory.new_parts_folder()
         try:
-            directory.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(directory, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"Cannot keep checkpoints in {directory}: {error.strerror}.") from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-            raise InputError(f"Another run is saving checkpoints in {directory}. Give each its own.") from None
-        except OSError:
-            pass  # Some network file systems have no locks.
+            return engine.ask("save checkpoint", lambda controller: controller.crew.save(ids, folder))
+        except (FileNotFoundError, PermissionError):
+            log.info("Not all nodes can write to %s, so checkpoints pass through the driver.", directory.path)
+            self._nodes_share_directory = False
+            return []
 
 
 def load_variables(engine: Engine, checkpoint: Checkpoint) -> None:
     """One at a time, so that the object store need not hold them all."""
-    for variable in checkpoint.variables:
-        pieces = [Piece(start, start + len(part), engine.shelf.put(part)) for start, part in checkpoint.parts(variable)]
-        engine.call("load", {variable: pieces})
+    for variable in checkpoint.manifest.variables:
+        parts = checkpoint.parts(variable)
+        pieces = [Piece(start, start + len(values), engine.store.put(values)) for start, values in parts]
+        engine.ask("load", partial(Controller.load, contents={variable: pieces}))
 
 
-def _parts(engine: Engine, variable: Variable) -> Parts:
-    for start, stop in bounded(0, variable.layout.size, variable.dtype.itemsize):
-        for piece in engine.call("read", variable.id, start, stop):
-            yield start + piece.start, engine.shelf.get(piece.handle)[piece.skip :][: piece.stop - piece.start]
+def _changed(executable: Executable, position: Position) -> list[Variable]:
+    """The variables that are still needed, and may differ from the data that the run was given."""
+    off_tile = [variable for variable in executable.variables if variable.space != "tile"]
+    written = [
+        variable for variable in (*executable.live_at(position.step), *off_tile) if variable in executable.written
+    ]
+    if position == Position():
+        return [variable for variable in written if variable.persistent]
+    return written
 
 
-def _foreign(checkpoint: Checkpoint, origin: str) -> ForeignCheckpointError:
-    release = "" if checkpoint.release == this_release() else f" It was written by ipusim {checkpoint.release}."
-    return ForeignCheckpointError(
-        f"{checkpoint.path} is a checkpoint of {origin}.{release} Resume with the input, configuration, machine and "
-        "tiles of the run that saved it; the groups and nodes may differ."
+def _parts(engine: Engine, variables: Sequence[Variable]) -> Iterator[Part]:
+    """A piece at a time, so that the driver need not hold a whole variable."""
+    for variable in variables:
+        for start, stop in bounded(0, variable.layout.size, variable.dtype.itemsize):
+            for piece in engine.ask("read", partial(Controller.read, number=variable.id, start=start, stop=stop)):
+                yield variable.id, piece.start, piece.values(engine.store)
+
+
+def _origin(work: Work) -> Origin:
+    def storable(data: Data) -> Data | str:
+        return data.fingerprint() if isinstance(data, Source) and not can_encode(data) else data
+
+    return Origin(
+        initial={variable.id: storable(data) for variable, data in work.contents.items()},
+        channels=[channel.record for channel in work.channels],
+        given=[variable.id for variable in work.given],
+        notes=work.notes,
     )
 
 
-def _by_id(item: tuple[Variable, object]) -> int:
-    return item[0].id
+def _absolute(place: Place) -> Path:
+    return Path(place).expanduser().absolute()

@@ -1,5 +1,6 @@
 """The host's end of one run: its prints, records and callbacks."""
 
+import io
 import struct
 import sys
 from collections import Counter
@@ -22,16 +23,19 @@ _HEADER = struct.Struct("<qq")
 
 
 class Host:
-    """A run is deterministic, so after `rewind` it repeats its events in order. Those are not delivered again.
+    """The deliverer of one run's events to the user's code.
 
-    Only a `replayable` one keeps what that needs: the answers since the last checkpoint, and a journal of the records.
+    A run is deterministic, so after `rewind` it repeats its events in order. Those are not delivered again. Only a
+    `replayable` host keeps what that needs: the answers since the last checkpoint, and a journal of the records.
     """
 
     def __init__(
         self, executable: Executable, channels: Sequence[Channel], recorder: Recorder | None, replayable: bool
     ) -> None:
+        self._steps = executable.steps
+        self._channels = channels
         self._recorder = recorder
-        self._steps, self._channels, self._replayable = executable.steps, channels, replayable
+        self._replayable = replayable
         self.records: dict[str, list[tuple[Any, ...]]] = {channel.record: [] for channel in channels if channel.record}
         self._journal = bytearray()
         self.mark()
@@ -42,7 +46,9 @@ class Host:
 
     def mark(self) -> None:
         """A checkpoint was saved here."""
-        self._seen, self._delivered = Counter[str](), Counter[str]()
+        # For each kind of event, how many have come since the mark or the last rewind, and how many ever were new.
+        self._seen = Counter[str]()
+        self._delivered = Counter[str]()
         self._answers: list[list[np.ndarray]] = []
         self._answer_bytes = 0
 
@@ -53,6 +59,7 @@ class Host:
     def receive(self, event: Message | str) -> None:
         if isinstance(event, str):
             if self._is_new("print"):
+                # This is the program's own output, and no notice of the library's.
                 print(event, file=sys.stderr)
         elif self._is_new("message"):
             self._deliver(event)
@@ -60,7 +67,8 @@ class Host:
     def answer(self, question: Message) -> list[np.ndarray]:
         if not self._is_new("question"):
             return self._answers[self._seen["question"] - 1]
-        step, returned = self._steps[question.step], self._deliver(question)
+        step = self._steps[question.step]
+        returned = self._deliver(question)
         targets = step.writes()
         if targets and (not isinstance(returned, tuple | list) or len(returned) != len(targets)):
             raise InputError(f"{step.where}: the callback must return a tuple of {len(targets)} values.")
@@ -77,13 +85,10 @@ class Host:
 
     def restore(self, journal: np.ndarray) -> None:
         """Take up the records of an earlier process. Its listeners have had them already."""
-        content, at = journal.tobytes(), 0
-        while at < len(content):
-            (step, cycles), values = _HEADER.unpack_from(content, at), []
-            at += _HEADER.size
-            for variable in self._steps[step].reads():
-                values.append(content[at : at + variable.layout.size * variable.dtype.itemsize])
-                at += len(values[-1])
+        content = io.BytesIO(journal.tobytes())
+        while header := content.read(_HEADER.size):
+            step, cycles = _HEADER.unpack(header)
+            values = [content.read(variable.nbytes) for variable in self._steps[step].reads()]
             self._deliver(Message(step, values, cycles), listen=False)
 
     def _is_new(self, kind: str) -> bool:
@@ -96,11 +101,12 @@ class Host:
         step = self._steps[message.step]
         assert isinstance(step, Emit | HostCall)
         channel = self._channels[step.channel]
-        values = tuple(from_stored(*each)[()] for each in zip(step.values, message.values, step.shapes, strict=True))
+        arrays = map(from_stored, step.values, message.values, step.shapes)
+        values = tuple(array[()] for array in arrays)  # An array of no dimensions becomes a number.
         if channel.record:
             if self._recorder:
                 self._recorder.note(channel.record, len(self.records[channel.record]), message.cycles)
             self.records[channel.record].append(values)
             if self._replayable:
-                self._journal += _HEADER.pack(message.step, message.cycles) + b"".join(message.values)
+                self._journal += _HEADER.pack(message.step, message.cycles) + b"".join(map(bytes, message.values))
         return channel.receive(*values) if channel.receive and listen else None

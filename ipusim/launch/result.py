@@ -10,7 +10,10 @@ from ipusim.errors import InputError
 
 @dataclass(frozen=True)
 class Result:
-    """`result[name]` is an output. `cycles` and `device_seconds` are modelled; `host_seconds` are measured."""
+    """The outputs, records and costs of a run. `result[name]` is an output.
+
+    `cycles` and `device_seconds` are modelled, and `host_seconds` are measured.
+    """
 
     outputs: dict[str, np.ndarray] = field(repr=False)
     records: dict[str, list[tuple[Any, ...]]] = field(repr=False)

@@ -1,15 +1,16 @@
 """Converts between users' arrays and variables' stored form."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ipusim.errors import InputError
 from ipusim.ir.program import Variable
 
 
-def to_stored(variable: Variable, values: Any, what: str) -> np.ndarray:
-    array, dtype = np.asarray(values), variable.dtype
+def to_stored(variable: Variable, values: ArrayLike, what: str) -> np.ndarray:
+    """A new flat array, in the variable's storage order. `what` names the values in errors."""
+    array = np.asarray(values)
+    dtype = variable.dtype
     if array.dtype.kind not in "biuf" and array.dtype != dtype.storage:
         raise InputError(f"{what} must hold real numbers, not {array.dtype}.")
     if array.shape != variable.shape and not array.size == variable.layout.size == 1:
@@ -17,12 +18,14 @@ def to_stored(variable: Variable, values: Any, what: str) -> np.ndarray:
     stored = dtype.encode(array)
     if dtype.is_integer and not np.array_equal(stored, array):
         raise InputError(f"{what} has values that {dtype} cannot hold.")
-    stored = variable.layout.to_storage(stored.reshape(-1)) if variable.space == "tile" else stored.reshape(-1)
+    stored = variable.layout.to_storage(stored.reshape(-1))
+    # The user may change the array afterwards.
     return stored.copy() if np.may_share_memory(stored, array) else stored
 
 
 def from_stored(variable: Variable, stored: np.ndarray | bytes, shape: tuple[int, ...] | None = None) -> np.ndarray:
     array = np.frombuffer(stored, variable.dtype.storage) if isinstance(stored, bytes) else stored
-    array = array if array.flags.writeable else array.copy()
-    array = variable.layout.to_elements(array) if variable.space == "tile" else array
-    return variable.dtype.decode(array).reshape(variable.shape if shape is None else shape)
+    if not array.flags.writeable:
+        array = array.copy()
+    elements = variable.layout.to_elements(array)
+    return variable.dtype.decode(elements).reshape(variable.shape if shape is None else shape)

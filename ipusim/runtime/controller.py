@@ -1,10 +1,11 @@
 """The controller: it issues windows of supersteps, and between them does what needs the host or remote memory."""
 
 import logging
+import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -12,17 +13,17 @@ from ipusim.backends.interface import Cancelled
 from ipusim.compiler.costs.pricing import transfer_cycles
 from ipusim.compiler.executable import Executable, Position, Return, Superstep
 from ipusim.errors import RunError
-from ipusim.ir.program import Emit, HostCall, ReadClock, Source, Transfer, Variable
-from ipusim.runtime.crew import Crew
-from ipusim.runtime.group import Report
+from ipusim.ir.program import Emit, HostCall, ReadClock, Source, Step, Transfer, Variable
+from ipusim.options import RunOptions
+from ipusim.runtime.crew import Crew, Phase, Report, Window
 from ipusim.runtime.ledger import Accountant, Entry, Ledger
-from ipusim.runtime.store import Piece, bounded, overwritten, window
+from ipusim.runtime.pace import Pace
+from ipusim.runtime.store import Content, OffTileVariable, Piece, Store, join, shifted, split
 
 WINDOW_SECONDS = 0.25
-_FIRST_WINDOW = 32
-_log = logging.getLogger("ipusim.controller")
-
-Content = Sequence[Piece] | Source
+_PHASES: tuple[Phase, ...] = ("compute", "exchange", "sync")
+# Its debug lines are what the dashboard shows as the controller's log.
+log = logging.getLogger("ipusim.controller")
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,16 @@ class Message:
     """Stored values for the host, from the `Emit` or `HostCall` that is step number `step`, at this device time."""
 
     step: int
-    values: list[Any]
+    values: Sequence[bytes | np.ndarray]
     cycles: int = 0
 
 
 @dataclass
 class Progress:
-    """`events` are messages and codelets' prints, in program order. A `question` must be answered before going on."""
+    """What the controller has done since it was last asked.
+
+    `events` are messages and lines of text, in program order. A `question` must be answered before going on.
+    """
 
     position: Position
     events: list[Message | str] = field(default_factory=list)
@@ -48,193 +52,203 @@ class Progress:
 
 
 class Controller:
-    """Pieces of a tile variable are in storage order; those of a host or remote variable are in row-major order."""
+    """The keeper of a run's position, its account of cycles, and its host and remote variables.
 
-    def __init__(self, executable: Executable, crew: Crew, window: int | None = None) -> None:
-        self.executable, self.crew = executable, crew
-        self.position = Position()
-        self._groups = range(len(crew.topology.nodes))
-        self._fixed_window, self._window = window, window or _FIRST_WINDOW
-        self._store: dict[Variable, Sequence[Piece]] = {}
-        self._accountant = Accountant(executable, len(self._groups))
+    Pieces of a tile variable are in storage order. Those of a host or remote variable are in row-major order.
+    """
 
-    def prepare(self) -> None:
-        self.crew.prepare()
-
-    def begin(
-        self, contents: dict[int, Content], position: Position | None = None, ledger: Ledger | None = None
+    def __init__(
+        self, executable: Executable, crew: Crew, options: RunOptions, store: Store, notices: Sequence[str] = ()
     ) -> None:
+        self.crew = crew
+        # What the user should be told about how the crew was put together.
+        self.notices = notices
+        self.accountant = Accountant(executable)
+        self._executable = executable
+        self._store = store
+        self._stepped = range(*options["step"] or (0, 0))
+        self._pace = Pace(WINDOW_SECONDS, options["window"])
+        self._position = Position()
+        self._off_tile: defaultdict[Variable, OffTileVariable] = defaultdict(OffTileVariable)
+
+    def begin(self, contents: Mapping[int, Content], position: Position, ledger: Ledger | None) -> None:
         """Start a run, or take one up again at `position`, after loading these variables."""
-        self.crew.call("restart", [()] * len(self._groups), "begin")
-        self._store = {variable: pieces for variable, pieces in self._store.items() if variable.pinned}
-        self.position, self._accountant = position or Position(), Accountant(self.executable, len(self._groups), ledger)
+        self.crew.restart()
+        for variable in [variable for variable in self._off_tile if not variable.pinned]:
+            del self._off_tile[variable]
+        self._position = position
+        self.accountant = Accountant(self._executable, ledger)
         self.load(contents)
 
-    def load(self, contents: dict[int, Content]) -> None:
-        shares: list[dict[int, Content]] = [{} for _ in self._groups]
+    def load(self, contents: Mapping[int, Content]) -> None:
+        on_tiles = {}
         for number, content in contents.items():
-            variable = self.executable.variables[number]
-            if variable.space != "tile":
+            variable = self._executable.variables[number]
+            if variable.space == "tile":
+                on_tiles[number] = content
+            else:
                 assert not isinstance(content, Source)
-                self._store[variable] = content
-                continue
-            for group, share in enumerate(shares):
-                span = variable.layout.span(self.crew.topology.tiles(group))
-                share[number] = content if isinstance(content, Source) else window(content, span.start, span.stop)
-        if shares[0]:
-            self.crew.call("load", [(share,) for share in shares], "load")
+                self._off_tile[variable] = OffTileVariable(content)
+        if on_tiles:
+            self.crew.load(on_tiles)
 
     def read(self, number: int, start: int = 0, stop: int | None = None) -> list[Piece]:
-        """Positions `start` to `stop - 1` of a variable, numbered from zero."""
-        variable, pieces = self.executable.variables[number], []
+        """Positions `start` to `stop - 1` of a variable."""
+        variable = self._executable.variables[number]
         stop = variable.layout.size if stop is None else stop
-        if variable.space != "tile":
-            return window(self._store.get(variable, ()), start, stop)
-        for group in self._groups[:1] if variable.layout.replicated else self._groups:
-            span = variable.layout.span(self.crew.topology.tiles(group))
-            for a, b in bounded(max(span.start, start), min(span.stop, stop), variable.dtype.itemsize):
-                pieces.append(
-                    Piece(a - start, b - start, self.crew.read(group, number, a - span.start, b - span.start))
-                )
-        return pieces
+        if variable.space == "tile":
+            return self.crew.read(number, start, stop)
+        return self._off_tile[variable].read(start, stop)
 
-    def check_outputs(self) -> None:
-        self.crew.call("check_outputs", [()] * len(self._groups), "check outputs")
-
-    def cycles(self) -> int:
-        return self._accountant.cycles
-
-    def ledger(self) -> Ledger:
-        return self._accountant.ledger()
-
-    def advance(self, until: int | None = None, stepped: tuple[int, int] = (0, 0)) -> Progress:
-        """Run for about one window, but not past superstep `until`. Those in the range `stepped` go phase by phase."""
-        progress, began = Progress(self.position), time.perf_counter()
+    def advance(self, until: int | None = None) -> Progress:
+        """Run for about as long as one window should take, but not past superstep `until`."""
+        began = time.perf_counter()
+        progress = Progress(self._position)
         while not (progress.finished or progress.question or progress.error):
-            step, number = self.executable.steps[self.position.step], self.position.superstep
-            progress.paused = isinstance(step, Superstep) and number == until
+            step = self._executable.steps[self._position.step]
+            superstep = self._position.superstep
+            progress.paused = isinstance(step, Superstep) and superstep == until
             if progress.paused or time.perf_counter() - began > WINDOW_SECONDS / 2:
                 break
-            if isinstance(step, Return) and not self.position.stack:
+            if isinstance(step, Return) and not self._position.stack:
                 progress.finished = True
-            elif isinstance(step, Transfer | ReadClock | HostCall) or (
-                isinstance(step, Emit) and any(variable.space != "tile" for variable in step.values)
-            ):
-                self._host_step(step, progress)
-            elif stepped[0] <= number < stepped[1] and isinstance(step, Superstep):
-                self._step(step, progress)
+            elif _needs_controller(step):
+                self._do_host_step(step, progress)
+            elif isinstance(step, Superstep) and superstep in self._stepped:
+                self._run_by_phases(step, progress)
             else:
-                edges = [until, max(stepped[0], number) if number < stepped[1] else None]
-                self._run_window(min([self._window, *(edge - number for edge in edges if edge is not None)]), progress)
-        progress.position, progress.seconds = self.position, time.perf_counter() - began
+                self._run_window(self._window_size(until), progress)
+        progress.position = self._position
+        progress.seconds = time.perf_counter() - began
         return progress
 
     def answer(self, results: Sequence[Sequence[Piece]]) -> Position:
         """Give the pending host call its results, and move past it."""
-        step = self.executable.steps[self.position.step]
+        step = self._executable.steps[self._position.step]
         self.load({variable.id: pieces for variable, pieces in zip(step.writes(), results, strict=True)})
-        self._pass_step("host", step.reads() + step.writes())
-        return self.position
+        self._charge("host", step.reads() + step.writes())
+        self._pass_step()
+        return self._position
+
+    def _window_size(self, until: int | None) -> int:
+        """With none, a window only follows the control flow up to the next superstep."""
+        superstep = self._position.superstep
+        end = superstep + self._pace.supersteps
+        if until is not None:
+            end = min(end, until)
+        if superstep < self._stepped.stop:
+            end = min(end, max(self._stepped.start, superstep))
+        return end - superstep
 
     def _run_window(self, supersteps: int, progress: Progress) -> None:
-        first, stage = self.position.superstep, "/".join(self.executable.steps[self.position.step].stage)
+        first = self._position.superstep
+        stage = "/".join(self._executable.steps[self._position.step].stage)
         name = f"supersteps {first}-{first + supersteps - 1} {stage}".strip() if supersteps else "control flow"
         began = time.perf_counter()
-        self._issue("run", supersteps, name, progress)
-        if self.position.superstep > first:
-            seconds = time.perf_counter() - began
-            _log.info(
-                "supersteps %d-%d: %.3f s; %d cycles so far", first, self.position.superstep - 1, seconds, self.cycles()
-            )
-        if not self._fixed_window and (done := self.position.superstep - first):
-            fitting = done * WINDOW_SECONDS / (time.perf_counter() - began)
-            self._window = max(1, int(min(fitting, 8 * max(done, self._window // 8))))
+        report = self.crew.run(Window(name, self._position, supersteps, seconds=self._pace.time_limit))
+        elapsed = time.perf_counter() - began
+        self._take(report, progress)
+        done = self._position.superstep - first
+        self._pace.learn(done, report.seconds, elapsed)
+        if done:
+            last = first + done - 1
+            log.debug("supersteps %d-%d: %.3f s; %d cycles so far", first, last, elapsed, self.accountant.cycles)
 
-    def _step(self, step: Superstep, progress: Progress) -> None:
-        number, entry = self.position.superstep, None
-        for phase in ("compute", "exchange", "sync"):
-            if not progress.error:
-                name = f"superstep {number} {phase}" + (f" {step.name}" if phase == "compute" and step.computes else "")
-                entry = self._issue("run_phase", phase, name, progress)
-        if entry:
-            line = (
-                f"superstep {number} {step.name} ({'/'.join(step.stage) or step.where}): "
-                f"compute {entry.compute} cycles, slowest tile {entry.slowest_tile}; "
-                f"exchange {entry.exchange} cycles, {step.traffic.bytes if step.traffic else 0} bytes; "
-                f"sync {entry.sync} cycles"
-            )
-            _log.info("%s", line)
-            progress.events.append(line)
+    def _run_by_phases(self, step: Superstep, progress: Progress) -> None:
+        number = self._position.superstep
+        for phase in _PHASES:
+            kernel = f" {step.name}" if phase == "compute" and step.computes else ""
+            report = self.crew.run(Window(f"superstep {number} {phase}{kernel}", self._position, phase=phase))
+            entry = self._take(report, progress)
+            if progress.error:
+                return
+        assert entry is not None
+        line = (
+            f"superstep {number} {step.name} ({'/'.join(step.stage) or step.where}): "
+            f"compute {entry.compute} cycles, slowest tile {entry.slowest_tile}; "
+            f"exchange {entry.exchange} cycles, {step.traffic.bytes if step.traffic else 0} bytes; "
+            f"sync {entry.sync} cycles"
+        )
+        log.debug("%s", line)
+        progress.events.append(line)
 
-    def _issue(self, method: str, argument: Any, name: str, progress: Progress) -> Entry | None:
-        reports: list[Report] = self.crew.call(method, [(self.position, argument)] * len(self._groups), name)
-        failed = [report for report in reports if report.error and not isinstance(report.error, Cancelled)]
-        last = min(failed, key=lambda report: report.position.superstep, default=reports[0])
-        if failed or any(report.error for report in reports):
-            progress.error = last.error if failed else RunError("The run was cancelled.")
-        complete = min(len(report.trace) for report in reports)
-        for group, report in enumerate(reports):
-            self._accountant.learn(group, report.tables)
-        entry = self._accountant.enter([report.trace[:complete] for report in reports])
-        for group, report in enumerate(reports):
-            self._accountant.retire(group, report.retired)
-        progress.events += _in_order(reports, self.position.superstep, last.position.superstep, self._accountant.times)
-        self.position = last.position
+    def _take(self, report: Report, progress: Progress) -> Entry | None:
+        """Enter a window in the account, and move past it. Gives the entry of its last superstep."""
+        entry, times = self.accountant.enter(report)
+        progress.events += _events(report, self._position.superstep, times)
+        progress.error = RunError("The run was cancelled.") if isinstance(report.error, Cancelled) else report.error
+        self._position = report.position
         return entry
 
-    def _host_step(self, step: Transfer | ReadClock | HostCall | Emit, progress: Progress) -> None:
+    def _do_host_step(self, step: Step, progress: Progress) -> None:
         if isinstance(step, Transfer):
-            try:
-                self._transfer(step)
-            except RunError as error:
-                progress.error = error
+            progress.error = self._transfer(step)
         elif isinstance(step, ReadClock):
-            self.load({step.out.id: [Piece(0, 1, np.array([self._accountant.cycles], np.int64))]})
-            self._pass_step()
+            self.load({step.out.id: split(self._store, np.array([self.accountant.cycles], np.int64))})
         else:
-            values = [self.crew.shelf.join(self.read(v.id), v) for v in step.values]
-            message = Message(self.position.step, values, self.cycles())
+            values = [self._whole(variable) for variable in step.reads()]
+            message = Message(self._position.step, values, self.accountant.cycles)
             if isinstance(step, HostCall):
                 progress.question = message
             else:
                 progress.events.append(message)
-                self._pass_step()
+        if not (progress.error or progress.question):
+            self._pass_step()
 
-    def _transfer(self, step: Transfer) -> None:
-        source, target, shelf = step.source, step.target, self.crew.shelf
+    def _transfer(self, step: Transfer) -> RunError | None:
+        """The smaller side is copied whole, to or from a stretch of the larger."""
+        source = step.source
+        target = step.target
         small, large = sorted((source, target), key=lambda variable: variable.layout.size)
-        size, offset = small.layout.size, step.offset
-        row = int(shelf.join(self.read(offset.id), offset)[0]) if isinstance(offset, Variable) else offset
+        row = int(self._whole(step.offset)[0]) if isinstance(step.offset, Variable) else step.offset
         start = row * step.row
-        if start < 0 or start + size > large.layout.size:
-            raise RunError(
-                f"{step.where}: a copy of {size // step.row} rows at row {row} does not fit in '{large.name}', "
-                f"which has {large.layout.size // step.row}. Check the offset."
+        stop = start + small.layout.size
+        if start < 0 or stop > large.layout.size:
+            return RunError(
+                f"{step.where}: a copy of {small.layout.size // step.row} rows at row {row} does not fit in "
+                f"'{large.name}', which has {large.layout.size // step.row}. Check the offset."
             )
-        pieces = self.read(source.id, start, start + size) if source == large else self.read(source.id)
+
+        pieces = shifted(self.read(source.id, start, stop), -start) if source == large else self.read(source.id)
         for side, reorder in ((source, source.layout.to_elements), (target, target.layout.to_storage)):
             if side.space == "tile" and side.layout.order is not None:
-                pieces = shelf.split(reorder(shelf.join(pieces, side)))
-        if target.space != "tile" and target == large:
-            pieces = overwritten(self._store.get(target, ()), start, start + size, pieces)
-        self.load({target.id: pieces})
-        self._pass_step("host" if "host" in (source.space, target.space) else "remote", [small])
+                pieces = split(self._store, reorder(join(self._store, pieces, side)))
+        if target == large and target.space != "tile":
+            self._off_tile[target].write(start, stop, shifted(pieces, start))
+        else:
+            self.load({target.id: pieces})
+        self._charge("host" if "host" in (source.space, target.space) else "remote", [small])
+        return None
 
-    def _pass_step(self, memory: str | None = None, moved: Sequence[Variable] = ()) -> None:
-        if memory:
-            size = sum(variable.layout.size * variable.dtype.itemsize for variable in moved)
-            self._accountant.transfer(self.position.step, size, transfer_cycles(size, memory, self.executable.machine))
-        self.position = Position(self.position.step + 1, self.position.stack, self.position.superstep)
+    def _whole(self, variable: Variable) -> np.ndarray:
+        return join(self._store, self.read(variable.id), variable)
+
+    def _charge(self, memory: str, moved: Sequence[Variable]) -> None:
+        size = sum(variable.nbytes for variable in moved)
+        cycles = transfer_cycles(size, memory, self._executable.machine)
+        self.accountant.transfer(self._position.step, size, cycles)
+
+    def _pass_step(self) -> None:
+        position = self._position
+        self._position = Position(position.step + 1, position.stack, position.superstep)
 
 
-def _in_order(reports: list[Report], first: int, last: int, times: np.ndarray) -> list[Message | str]:
-    """A superstep's prints come by tile, and before the messages that follow it. None is from past superstep `last`."""
-    events: list[tuple[int, float, Message | str]] = [
-        event for r in reports for event in r.printed if event[0] <= last + 1
-    ]
-    for parts in zip(*(report.emitted for report in reports), strict=False):
-        superstep, step, _ = parts[0]
+def _needs_controller(step: Step) -> bool:
+    if isinstance(step, Emit):
+        return any(variable.space != "tile" for variable in step.values)
+    return isinstance(step, Transfer | ReadClock | HostCall)
+
+
+def _events(report: Report, first: int, times: np.ndarray) -> list[Message | str]:
+    """A window's prints and messages in program order. `times[s]` is the device time after s of its supersteps.
+
+    A superstep's prints come by tile, and before the messages that follow it. Groups may have run past a failure in
+    another, and what they gave after it is dropped.
+    """
+    last = report.position.superstep
+    events: list[tuple[int, float, Message | str]] = [line for line in report.printed if line.superstep <= last + 1]
+    for _, (superstep, step, values) in sorted(report.emitted.items()):
         if superstep <= last:
-            values = [b"".join(pieces) for pieces in zip(*(part[2] for part in parts), strict=True)]
-            events.append((superstep, np.inf, Message(step, values, int(times[superstep - first]))))
-    return [event[2] for event in sorted(events, key=lambda event: event[:2])]
+            events.append((superstep, math.inf, Message(step, values, int(times[superstep - first]))))
+    events.sort(key=lambda event: event[:2])
+    return [event for _, _, event in events]

@@ -1,54 +1,110 @@
-"""The controller's handle on its tile groups, and the one that keeps a single group in this process."""
+"""What is asked of the groups that own a range of tiles, and what they report.
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+One tile group is a crew, and so is a team of crews. A node's leader has the team of that node's groups, and the
+controller has the team of all leaders. So each level speaks only to the next, in the same words.
+"""
 
-from ipusim.compiler.executable import Executable
-from ipusim.runtime.group import TileGroup
-from ipusim.runtime.routes import Topology
-from ipusim.runtime.store import Shelf
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from ipusim.compiler.executable import Position
+from ipusim.runtime.checkpoints.parts import PartFile
+from ipusim.runtime.store import Content, Piece
+
+Phase = Literal["compute", "exchange", "sync"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """An order to run from `position`, for at most this many `supersteps`, as a task called `name`.
+
+    With a `phase`, only that phase of one superstep runs. A window that lasts over `seconds` is cut short.
+    """
+
+    name: str
+    position: Position
+    supersteps: int = 1
+    phase: Phase | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class WorkTable:
+    """What a crew's tiles did in the superstep that is step number `step`: its t-th tile did `rows[which[t]]`."""
+
+    step: int
+    rows: np.ndarray
+    which: np.ndarray
+
+
+class Emitted(NamedTuple):
+    """A crew's part of each value of the `Emit` that is step number `step`, after this many supersteps."""
+
+    superstep: int
+    step: int
+    values: list[bytes]
+
+
+class Printed(NamedTuple):
+    """A line that a codelet printed in the superstep that completed this many."""
+
+    superstep: int
+    tile: int
+    text: str
+
+
+@dataclass
+class Report:
+    """What happened in a window, which ended at `position`.
+
+    `trace` has the number of a table of work for each superstep. Only new `tables` are sent along, and `retired` ones
+    will not come up again. Of the `emits` that were passed, `emitted` has those to which the crew has something to add,
+    by their places in that count. `seconds` is the time that the work itself took.
+    """
+
+    position: Position
+    trace: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    tables: dict[int, WorkTable] = field(default_factory=dict)
+    retired: list[int] = field(default_factory=list)
+    emits: int = 0
+    emitted: dict[int, Emitted] = field(default_factory=dict)
+    printed: list[Printed] = field(default_factory=list)
+    error: Exception | None = None
+    seconds: float = 0.0
 
 
 class Crew(Protocol):
-    topology: Topology
-    shelf: Shelf
+    """Variables are named by their ids, since these calls cross processes. Positions are those of the whole variable.
 
-    def prepare(self) -> None:
-        """Make all groups ready to run."""
+    `hold`, `release` and `cancel` are called from another thread, while a window runs.
+    """
 
-    def call(self, method: str, args: Sequence[tuple[Any, ...]], name: str) -> list[Any]:
-        """Call a `TileGroup` method on every group at once, as a task called `name`.
+    def restart(self) -> None:
+        """Get ready for a new run, of which the controller knows no table yet."""
 
-        If one reports an error, the others are cancelled.
-        """
+    def load(self, contents: Mapping[int, Content]) -> None:
+        """Replace the crew's parts of these variables."""
 
-    def read(self, group: int, variable: int, start: int, stop: int) -> Any:
-        """A handle, for the shelf, to part of a group's data."""
+    def read(self, variable: int, start: int, stop: int) -> list[Piece]:
+        """What the crew has of positions `start` to `stop - 1`."""
 
+    def save(self, variables: Sequence[int], folder: Path) -> list[PartFile]:
+        """Have each group write its parts of these variables to a file of its own in the folder."""
 
-class InlineCrew:
-    def __init__(self, executable: Executable, backend: str, checks: bool) -> None:
-        self.topology, self.shelf = Topology.even(executable.tiles, (0,)), Shelf()
-        self.group = TileGroup(executable, self.topology, 0, backend, checks, self.shelf)
-        self._thread = ThreadPoolExecutor(1, "ipusim tiles")
+    def check_outputs(self) -> None:
+        """In the checking mode, raise if an output has elements that were never written."""
 
-    def prepare(self) -> None:
-        self.group.prepare()
+    def run(self, window: Window) -> Report: ...
 
-    def call(self, method: str, args: Sequence[tuple[Any, ...]], name: str) -> list[Any]:
-        if not method.startswith("run"):
-            return [getattr(self.group, method)(*args[0])]
-        # Python handles Ctrl-C only in a main thread that is not inside native code.
-        try:
-            return [self._thread.submit(getattr(self.group, method), *args[0]).result()]
-        except BaseException:
-            self.group.cancel()
-            raise
+    def hold(self) -> int:
+        """Begin no further superstep until `release`. Gives a superstep that no group has begun yet."""
 
-    def read(self, group: int, variable: int, start: int, stop: int) -> Any:
-        return self.group.read(variable, start, stop)
+    def release(self, stop: int) -> None:
+        """Go on, and end the window before superstep `stop`."""
 
-    def close(self) -> None:
-        self.group.cancel()
-        self._thread.shutdown()
+    def cancel(self) -> None:
+        """End the window wherever it is. The crew cannot be used afterwards."""

@@ -1,13 +1,13 @@
 """The account of a run's cycles. Supersteps that did the same work are entered once, with a count."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles
 from ipusim.compiler.executable import Executable, Superstep
-from ipusim.ir.layout import distinct_rows
-from ipusim.runtime.supersteps import WorkTable
+from ipusim.runtime.crew import Report, WorkTable
 
 MAX_ENTRIES = 4096
 MAX_TIMELINE = 20_000
@@ -15,10 +15,12 @@ MAX_TIMELINE = 20_000
 
 @dataclass(eq=False)
 class Entry:
-    """`count` executions of step number `step`, each of these cycles. `work` has the distinct rows of its tiles' work.
+    """A set of `count` executions of step number `step`, each of these cycles.
 
-    A transfer has `transferred` bytes instead. Once a run has too many entries, those of a step whose work varies are
-    `merged`: `work` is then the sum of the slowest tiles' rows and `compute` the sum of their cycles, over all `count`.
+    `work` has the distinct rows of its tiles' work. A transfer has `transferred` bytes instead.
+
+    Once a run has too many entries, those of a step whose work varies are `merged`. `work` is then the sum of the
+    slowest tiles' rows and `compute` the sum of their cycles, over all `count`.
     """
 
     step: int
@@ -34,14 +36,16 @@ class Entry:
 
     @property
     def total(self) -> int:
-        return (
-            self.compute * (1 if self.merged else self.count) + (self.exchange + self.sync + self.transfer) * self.count
-        )
+        compute = self.compute if self.merged else self.compute * self.count
+        return compute + (self.exchange + self.sync + self.transfer) * self.count
 
 
 @dataclass
 class Ledger:
-    """`timeline` has the entries of the first supersteps and transfers in order; `tile_cycles`, each tile's compute."""
+    """A run's account so far.
+
+    `timeline` has the entries of the first supersteps and transfers, in order. `tile_cycles` has each tile's compute.
+    """
 
     tile_cycles: np.ndarray
     cycles: int = 0
@@ -50,102 +54,111 @@ class Ledger:
 
 
 class Accountant:
-    """Merges what the groups report. A superstep costs its slowest tile, plus exchange, plus sync."""
+    """The keeper of a ledger. A superstep costs its slowest tile's compute, plus its exchange, plus its sync."""
 
-    def __init__(self, executable: Executable, groups: int, ledger: Ledger | None = None) -> None:
-        self.executable = executable
+    def __init__(self, executable: Executable, ledger: Ledger | None = None) -> None:
+        self._executable = executable
         self._ledger = ledger or Ledger(np.zeros(executable.tiles, np.int64))
-        self._tables: list[dict[int, WorkTable]] = [{} for _ in range(groups)]
-        self._entries: dict[tuple[int, ...], Entry] = {}
-        # The tables behind each entry, and how many of its executions are not yet in the tiles' totals.
-        self._unsettled: dict[Entry, tuple[list[WorkTable], int]] = {}
-        # The device time before the supersteps last entered, and after each of them.
-        self.times = np.zeros(1, np.int64)
+        self._tables: dict[int, WorkTable] = {}
+        self._entry_of_table: dict[int, Entry] = {}
+        self._entry_of_transfer: dict[int, Entry] = {}
+        # How often each table was used since the tiles' totals were last brought up to date, which is costly.
+        self._unsettled = Counter[int]()
 
     @property
     def cycles(self) -> int:
         return self._ledger.cycles
 
     def ledger(self) -> Ledger:
-        for tables, count in self._unsettled.values():
-            self._ledger.tile_cycles = self._ledger.tile_cycles + count * self._cycles_per_tile(tables)
-        self._unsettled = {}
+        for number in list(self._unsettled):
+            self._settle(number)
         return self._ledger
 
-    def learn(self, group: int, tables: dict[int, WorkTable]) -> None:
-        self._tables[group] |= tables
+    def enter(self, report: Report) -> tuple[Entry | None, np.ndarray]:
+        """Enter a window. Gives its last superstep's entry, and the device time before it and after each superstep."""
+        self._tables |= report.tables
+        before = self.cycles
+        numbers, which, counts = np.unique(report.trace, return_inverse=True, return_counts=True)
+        entries = [self._count(number, count) for number, count in zip(numbers.tolist(), counts.tolist(), strict=True)]
+        costs = np.array([entry.compute + entry.exchange + entry.sync for entry in entries], np.int64)
+        times = np.cumsum(np.concatenate([[before], costs[which]]))
+        self._ledger.cycles = int(times[-1])
+        self._ledger.timeline += [entries[kind] for kind in which[: self._room_in_timeline]]
 
-    def retire(self, group: int, numbers: list[int]) -> None:
-        for number in numbers:
-            del self._tables[group][number]
-
-    def enter(self, traces: list[list[int]]) -> Entry | None:
-        """Each trace has one group's table numbers, superstep by superstep. Gives the entry of the last."""
-        self.times = np.array([self.cycles])
-        if not traces[0]:
-            return None
-        kinds, order = distinct_rows(np.array(traces).T)
-        entries = [
-            self._count(tuple(kind), count)
-            for kind, count in zip(kinds.tolist(), np.bincount(order).tolist(), strict=True)
-        ]
-        costs = np.array([entry.compute + entry.exchange + entry.sync for entry in entries])
-        self.times = np.cumsum(np.concatenate([self.times, costs[order]]))
-        self._ledger.timeline += [entries[kind] for kind in order[: MAX_TIMELINE - len(self._ledger.timeline)]]
-        if len(self._entries) > MAX_ENTRIES + len(self.executable.steps):
+        for number in report.retired:
+            self._settle(number)
+            del self._tables[number]
+            self._entry_of_table.pop(number, None)
+        if len(self._ledger.entries) > MAX_ENTRIES + len(self._executable.steps):
             self._merge()
-        return entries[order[-1]]
+        return entries[which[-1]] if entries else None, times
 
     def transfer(self, step: int, size: int, cycles: int) -> None:
-        if (-1, step) not in self._entries:
-            self._entries[-1, step] = Entry(step, transfer=cycles, transferred=size)
-            self._ledger.entries.append(self._entries[-1, step])
-        self._entries[-1, step].count += 1
+        if step not in self._entry_of_transfer:
+            self._entry_of_transfer[step] = Entry(step, transfer=cycles, transferred=size)
+            self._ledger.entries.append(self._entry_of_transfer[step])
+        entry = self._entry_of_transfer[step]
+        entry.count += 1
         self._ledger.cycles += cycles
-        self._ledger.timeline += [self._entries[-1, step]][: MAX_TIMELINE - len(self._ledger.timeline)]
+        if self._room_in_timeline:
+            self._ledger.timeline.append(entry)
 
-    def _count(self, numbers: tuple[int, ...], count: int) -> Entry:
-        tables = [known[number] for known, number in zip(self._tables, numbers, strict=True)]
-        if numbers not in self._entries:
-            self._entries[numbers] = self._price(tables)
-            self._ledger.entries.append(self._entries[numbers])
-        entry = self._entries[numbers]
+    @property
+    def _room_in_timeline(self) -> int:
+        return MAX_TIMELINE - len(self._ledger.timeline)
+
+    def _count(self, number: int, count: int) -> Entry:
+        if number not in self._entry_of_table:
+            self._entry_of_table[number] = self._price(self._tables[number])
+            self._ledger.entries.append(self._entry_of_table[number])
+        entry = self._entry_of_table[number]
         entry.count += count
-        self._unsettled[entry] = tables, self._unsettled.get(entry, (None, 0))[1] + count
-        self._ledger.cycles += (entry.compute + entry.exchange + entry.sync) * count
+        self._unsettled[number] += count
         return entry
 
-    def _price(self, tables: list[WorkTable]) -> Entry:
-        step, machine = self.executable.steps[tables[0].step], self.executable.machine
+    def _price(self, table: WorkTable) -> Entry:
+        machine = self._executable.machine
+        step = self._executable.steps[table.step]
         assert isinstance(step, Superstep)
-        cycles = self._cycles_per_tile(tables)
+        cycles = self._cycles_per_tile(table)
         return Entry(
-            step=tables[0].step,
+            step=table.step,
             compute=int(cycles.max()),
             exchange=exchange_cycles(step.traffic, machine),
             sync=sync_cycles(step.traffic, machine),
             slowest_tile=int(cycles.argmax()),
-            work=distinct_rows(np.concatenate([table.rows for table in tables]))[0],
+            work=table.rows,
         )
 
-    def _cycles_per_tile(self, tables: list[WorkTable]) -> np.ndarray:
-        return np.concatenate([compute_cycles(table.rows, self.executable.machine)[table.which] for table in tables])
+    def _settle(self, number: int) -> None:
+        if count := self._unsettled.pop(number, 0):
+            self._ledger.tile_cycles = self._ledger.tile_cycles + count * self._cycles_per_tile(self._tables[number])
+
+    def _cycles_per_tile(self, table: WorkTable) -> np.ndarray:
+        return compute_cycles(table.rows, self._executable.machine)[table.which]
 
     def _merge(self) -> None:
-        ledger, by_step = self.ledger(), dict[int, list[Entry]]()
-        for entry in ledger.entries:
+        """Leave one entry for each step."""
+        by_step: dict[int, list[Entry]] = {}
+        for entry in self._ledger.entries:
             by_step.setdefault(entry.step, []).append(entry)
-        ledger.entries = [self._merged(entries) if len(entries) > 1 else entries[0] for entries in by_step.values()]
-        self._entries = {key: entry for key, entry in self._entries.items() if len(by_step[entry.step]) == 1}
+        self._ledger.entries = [self._merged(alike) if len(alike) > 1 else alike[0] for alike in by_step.values()]
+        kept = set(self._ledger.entries)
+        self._entry_of_table = {number: entry for number, entry in self._entry_of_table.items() if entry in kept}
+        self._entry_of_transfer = {step: entry for step, entry in self._entry_of_transfer.items() if entry in kept}
 
     def _merged(self, entries: list[Entry]) -> Entry:
         total = replace(entries[-1], count=sum(entry.count for entry in entries))
         if total.transfer:
             return total
-        total.merged, total.compute, total.work = True, 0, np.zeros_like(total.work[:1])
+        total.merged = True
+        total.compute = 0
+        total.work = np.zeros_like(total.work[:1])
         for entry in entries:
             times = 1 if entry.merged else entry.count
+            slowest = compute_cycles(entry.work, self._executable.machine).argmax()
             total.compute += entry.compute * times
-            total.work += entry.work[compute_cycles(entry.work, self.executable.machine).argmax()] * times
+            total.work += entry.work[slowest] * times
+            # The timeline may still hold the entry, and needs only its cycles.
             entry.work = entry.work[:0].copy()
         return total

@@ -1,8 +1,7 @@
 """A superstep made ready to run on one group, and the tables of work that it reports."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Superstep
 from ipusim.ir.layout import distinct_rows
 from ipusim.ir.program import Compute, Declare
-from ipusim.runtime.exchange import ExchangeActions
+from ipusim.runtime.crew import WorkTable
+from ipusim.runtime.exchange.actions import Work, chain
 from ipusim.runtime.sram import Sram
 
 _MAX_REMEMBERED = 64
@@ -19,92 +19,117 @@ _MAX_REMEMBERED = 64
 HOT_RUNS = 16
 
 
-@dataclass(frozen=True)
-class WorkTable:
-    """What a group's tiles did in superstep number `step` of the executable: its t-th tile did `rows[which[t]]`."""
-
-    step: int
-    rows: np.ndarray
-    which: np.ndarray
-
-
 class Tables:
-    """Numbers a group's distinct tables, and keeps those that the controller has not seen yet."""
+    """The numbering of a crew's distinct tables of work, and the changes to it that are not reported yet."""
 
     def __init__(self) -> None:
-        self.numbers = itertools.count()
-        self.new: dict[int, WorkTable] = {}
-        self.retired: list[int] = []
+        self._numbers = itertools.count()
+        self._new: dict[int, WorkTable] = {}
+        self._retired: list[int] = []
+
+    def add(self, table: WorkTable) -> int:
+        number = next(self._numbers)
+        self._new[number] = table
+        return number
+
+    def retire(self, numbers: Iterable[int]) -> None:
+        self._retired += numbers
+
+    def news(self) -> tuple[dict[int, WorkTable], list[int]]:
+        """The tables added and those retired since the last call."""
+        news = self._new, self._retired
+        self._new = {}
+        self._retired = []
+        return news
 
 
 class ReadySuperstep:
+    """Step number `number` of the executable, compiled for one group.
+
+    `run` runs it and finds its table of work. Once `settled_table` is set, neither the table nor the actions will
+    change any more, and calling `whole` is enough. Within a node, that is a single native call.
+    """
+
+    whole: Callable[[], None]
+
     def __init__(
-        self, number: int, step: Superstep, sram: Sram, backend: Backend, exchange: ExchangeActions, tables: Tables
+        self, number: int, step: Superstep, sram: Sram, backend: Backend, exchange: Sequence[Work], tables: Tables
     ) -> None:
-        self._number, self._tiles, self._tables = number, sram.tiles, tables
-        self._kernels: list[tuple[np.ndarray | None, Prepared]] = []
-        self._backend, self._exchange = backend, exchange
+        self._number = number
+        self._tiles = sram.tiles
+        self._backend = backend
+        self._exchange = exchange
+        self._tables = tables
+        # Each phase gives its actions, for a superstep that is hot or not.
         self._phases: list[Callable[[bool], list[Action]]] = []
+        # Each kernel comes with the rows of the table that its work adds to.
+        self._kernels: list[tuple[np.ndarray | slice, Prepared]] = []
         for phase in step.phases:
             if isinstance(phase, Declare) and phase.out in sram.executable.slots:
                 self._phases.append(_always(backend.declare(phase.out, sram.data(phase.out))))
-            elif isinstance(phase, Compute) and len((launch := sram.launch(phase)).tiles):
-                self._kernels.append((None if phase.tiles is None else launch.tiles, backend.launch(launch)))
-                self._phases.append(self._kernels[-1][1].actions)
+            elif isinstance(phase, Compute):
+                self._add_kernel(phase, sram)
         self._tallies = [kernel.tally for _, kernel in self._kernels if kernel.tally is not None]
-        self._known: dict[bytes, int] = {}
-        self._runs = 0
-        # The number of this superstep's table, once neither it nor the actions will change.
-        self.fixed: int | None = None
+        self.forget()
 
     def forget(self) -> None:
-        self.fixed, self._known, self._runs = None, {}, 0
+        """A new run begins, perhaps with other constants."""
+        self.settled_table: int | None = None
+        self._table_for_tallies: dict[bytes, int] = {}
+        self._runs = 0
 
     def exchange(self) -> None:
-        _chain(self._backend, [], self._exchange)()
+        chain(self._backend, self._exchange)()
 
     def run(self, compute_only: bool = False) -> int:
-        """Gives the number of the table of its work. Once that is `fixed`, calling `whole` is enough."""
+        """Gives the number of the table of its work."""
         self._runs += 1
         hot = self._runs >= HOT_RUNS
-        if not self._known or self._runs == HOT_RUNS:
-            self._actions = [action for actions in self._phases for action in actions(hot)]
-            self.whole = _chain(self._backend, self._actions, self._exchange)
-        if not self._known:
-            self._fixed_work = self._work(varying=False, base=0)
-        (self._backend.chain(self._actions) if compute_only else self.whole)()
-        key = b"".join([tally.tobytes() for tally in self._tallies])
-        if key not in self._known:
-            if len(self._known) >= _MAX_REMEMBERED:
-                self._tables.retired += self._known.values()
-                self._known = {}
-            self._known[key] = next(self._tables.numbers)
-            work = self._work(varying=True, base=self._fixed_work)
-            self._tables.new[self._known[key]] = WorkTable(self._number, *distinct_rows(work))
-        if not self._tallies:
-            self.fixed, self._fixed_work = self._known[key] if hot else None, np.zeros(0)
-        return self._known[key]
+        if self._runs in (1, HOT_RUNS):
+            self._compute = [action for actions in self._phases for action in actions(hot)]
+            self.whole = chain(self._backend, [*self._compute, *self._exchange])
+        if self._runs == 1:
+            self._constant_work = self._work(varying=False)
+        if compute_only:
+            chain(self._backend, self._compute)()
+        else:
+            self.whole()
 
-    def _work(self, varying: bool, base: np.ndarray | int) -> np.ndarray:
-        work = np.zeros((len(self._tiles), len(RESOURCES)), np.int64) + base
-        for tiles, kernel in self._kernels:
+        tallies = b"".join([tally.tobytes() for tally in self._tallies])
+        if tallies not in self._table_for_tallies:
+            self._add_table(tallies)
+        table = self._table_for_tallies[tallies]
+        if hot and not self._tallies:
+            self.settled_table = table
+        return table
+
+    def _add_kernel(self, compute: Compute, sram: Sram) -> None:
+        launch = sram.launch(compute)
+        if len(launch.tiles):
+            kernel = self._backend.launch(launch)
+            rows = slice(None) if compute.tiles is None else launch.tiles - self._tiles.start
+            self._kernels.append((rows, kernel))
+            self._phases.append(kernel.actions)
+
+    def _add_table(self, tallies: bytes) -> None:
+        if len(self._table_for_tallies) >= _MAX_REMEMBERED:
+            self._tables.retire(self._table_for_tallies.values())
+            self._table_for_tallies = {}
+        work = self._constant_work
+        if self._tallies:
+            work = work + self._work(varying=True)
+        else:
+            self._constant_work = np.zeros(0)  # No other table will come, and a row for each tile takes much room.
+        self._table_for_tallies[tallies] = self._tables.add(WorkTable(self._number, *distinct_rows(work)))
+
+    def _work(self, varying: bool) -> np.ndarray:
+        """A row for each tile, summed over the kernels whose work depends on the data, or over the others."""
+        work = np.zeros((len(self._tiles), len(RESOURCES)), np.int64)
+        for rows, kernel in self._kernels:
             if (kernel.tally is not None) == varying:
-                work[slice(None) if tiles is None else tiles - self._tiles.start] += kernel.work()
+                work[rows] += kernel.work()
         return work
 
 
 def _always(actions: list[Action]) -> Callable[[bool], list[Action]]:
     return lambda hot: actions
-
-
-def _chain(backend: Backend, actions: list[Action], exchange: ExchangeActions | None) -> Callable[[], None]:
-    if exchange is None or exchange.relay is None:
-        return backend.chain(actions + (exchange.outward + exchange.inward if exchange else []))
-    before, relay, after = backend.chain(actions + exchange.outward), exchange.relay, backend.chain(exchange.inward)
-
-    def run() -> None:
-        before()
-        relay()
-        after()
-
-    return run

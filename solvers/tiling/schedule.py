@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.ir.layout import expand_ranges, offsets_of
+from ipusim.ir.sources import Ragged
 
-from .patterns import Patterns, Ragged, Rows, local_starts, segment_numbers, segment_starts
+from .patterns import Patterns, Rows, local_starts, segment_numbers, segment_starts
 
 
 @dataclass(frozen=True, eq=False)

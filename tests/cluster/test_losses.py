@@ -17,7 +17,7 @@ from busy import assert_same_result, busy_program, printed
 from cluster.three_nodes import ISOLATED, eventually, running
 
 import ipusim as ipu
-from ipusim.runtime.checkpoint import Checkpoint
+from ipusim.runtime.checkpoints.archive import Checkpoint
 from ipusim.solvers import Poisson
 
 pytestmark = pytest.mark.ray

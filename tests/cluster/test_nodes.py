@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import ipusim as ipu
 from ipusim import In
 from ipusim.cluster.packing import pack
+from ipusim.runtime.controller import Controller
 from ipusim.solvers import Poisson
 
 
@@ -96,7 +97,7 @@ def test_host_and_remote_tensors_live_in_plasma(nodes):
         ipu.copy(ipu.host_tensor(values).to_tiles() * 2, far)
     with ipu.Session(program, groups=1) as session:
         session.run()
-        (piece,) = session._driver.call("read", far._storage.id)
+        (piece,) = session._driver.ask("read", functools.partial(Controller.read, number=far._storage.id))
         assert isinstance(piece.handle, ray.ObjectRef)
         address = ray.get(piece.handle).ctypes.data
         regions = psutil.Process().memory_maps(grouped=False)

@@ -19,10 +19,10 @@ from hypothesis import strategies as st
 
 import ipusim as ipu
 from ipusim.errors import LostError
-from ipusim.launch import engines
 from ipusim.launch.checkpoints import Checkpoints
-from ipusim.runtime.checkpoint import Checkpoint
-from ipusim.runtime.checkpoint_codec import decode, encode, fingerprint
+from ipusim.launch.engine import Engine
+from ipusim.runtime.checkpoints.archive import Checkpoint
+from ipusim.runtime.checkpoints.codec import decode, encode, fingerprint
 from ipusim.runtime.records import Record
 from ipusim.solvers import Poisson
 
@@ -57,7 +57,7 @@ def undisturbed():
 @given(st.sets(st.integers(0, 140), min_size=1, max_size=3), st.lists(st.booleans(), min_size=1), st.integers(1, 30))
 def test_losses_anywhere_change_nothing_and_repeat_nothing(fatal_calls, saves, stride):
     results, expected_lines, heard = undisturbed()
-    busy, calls, call = busy_program(3), itertools.count(), engines._InlineEngine.call
+    busy, calls, call = busy_program(3), itertools.count(), Engine.ask
 
     def mortal(engine, method, *args):
         answer = call(engine, method, *args)
@@ -67,7 +67,7 @@ def test_losses_anywhere_change_nothing_and_repeat_nothing(fatal_calls, saves, s
 
     with (
         tempfile.TemporaryDirectory() as directory,
-        mock.patch.object(engines._InlineEngine, "call", mortal),
+        mock.patch.object(Engine, "ask", mortal),
         mock.patch.object(Checkpoints, "due", mock.PropertyMock(side_effect=itertools.cycle(saves))),
         printed() as lines,
         ipu.Session(busy.program, checkpoint=directory) as session,
@@ -82,7 +82,7 @@ def test_losses_anywhere_change_nothing_and_repeat_nothing(fatal_calls, saves, s
 
 
 def test_a_loss_that_keeps_coming_ends_the_run(tmp_path):
-    with mock.patch.object(engines._InlineEngine, "call", side_effect=LostError("Lost.")):
+    with mock.patch.object(Engine, "ask", side_effect=LostError("Lost.")):
         with pytest.raises(ipu.RunError, match="4 losses since the last checkpoint"):
             ipu.run(halving(), {"x": np.ones(4)}, checkpoint=tmp_path)
 

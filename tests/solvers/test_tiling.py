@@ -10,11 +10,11 @@ from scipy import sparse
 
 from ipusim.errors import InputError, RunError
 from ipusim.ir.layout import expand_ranges, offsets_of
+from ipusim.ir.sources import PatternSource, Ragged
 from ipusim.solvers.tiling import partition
 from ipusim.solvers.tiling.distribution import Distribution, SplitMatrix
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import checked_owners, partition_rows, score_partition
-from ipusim.solvers.tiling.patterns import PatternSource, Ragged
 from ipusim.solvers.tiling.schedule import level_schedule
 
 quick = settings(max_examples=30)

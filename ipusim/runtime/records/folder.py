@@ -4,6 +4,7 @@ New files are written to a draft directory. Renaming that to `.incoming` commits
 is there, and the files are moved into place by this writer or, if it is killed, by the next.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ipusim.errors import InputError
 
@@ -20,9 +21,10 @@ SUMMARY = "summary.json"
 TABLES = ("supersteps", "timeline", "steps", "tiles", "memory", "links", "residuals", "work", "exchanges")
 _FILES = (*(f"{name}.parquet" for name in TABLES), SUMMARY)
 _INCOMING = ".incoming"
+_LOCK = ".lock"
 
 
-def claim(directory: str | Path) -> Path:
+def claim(directory: str | os.PathLike[str]) -> Path:
     """Make the directory, and refuse it if a record would overwrite anything but another record."""
     path = Path(directory).expanduser().absolute()
     try:
@@ -38,6 +40,52 @@ def claim(directory: str | Path) -> Path:
             "Move it, or choose another directory."
         )
     return path
+
+
+class Lock:
+    """The sole right to write records in a directory, from `acquire` until as many calls of `release`."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / _LOCK
+        self._file: BinaryIO | None = None
+        self._depth = 0
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def acquire(self) -> None:
+        if not self._depth:
+            self._file = self._locked_file()
+        self._depth += 1
+
+    def release(self) -> None:
+        self._depth -= 1
+        if not self._depth and self._file:
+            self._path.unlink(missing_ok=True)
+            self._file.close()
+
+    def _locked_file(self) -> BinaryIO | None:
+        try:
+            file = self._path.open("ab")
+        except OSError:
+            return None  # No record can be written either, and that is reported where it is tried.
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise InputError(
+                f"Another run is keeping its record in {self._path.parent}. Give each its own directory."
+            ) from None
+        except OSError:
+            return file  # Some network file systems have no locks.
+        if os.fstat(file.fileno()).st_nlink:
+            return file
+        # Its last holder removed it between the two calls, so others will lock a new one.
+        file.close()
+        return self._locked_file()
 
 
 def belongs_to_record(path: Path) -> bool:

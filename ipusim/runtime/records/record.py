@@ -26,7 +26,7 @@ _SUMMARY_TYPES = {
 
 @dataclass(frozen=True)
 class Record:
-    """`summary` is a dictionary, and `record["supersteps"]` one of the Arrow `tables`."""
+    """The record of a run. `summary` is a dictionary, and `record["supersteps"]` one of the Arrow `tables`."""
 
     summary: dict[str, Any]
     tables: dict[str, "pa.Table"] = field(repr=False)
@@ -49,9 +49,15 @@ class Record:
 
         A completed record that gives way to an unfinished one is kept in the subdirectory `previous`.
         """
+        path = folder.claim(directory)
+        with folder.Lock(path):
+            self._write(path)
+
+    def _write(self, path: Path) -> None:
+        """Save the record in a directory that the caller has locked."""
         import pyarrow.parquet as pq
 
-        path, identity = folder.claim(directory), uuid.uuid4().hex
+        identity = uuid.uuid4().hex
         summary = {"format": FORMAT, "kind": KIND, **self.summary, "id": identity}
         try:
             if summary["status"] != "completed":

@@ -1,15 +1,16 @@
 """Follows a session's runs and saves a record of each, however it ends."""
 
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any
 
 from ipusim.compiler.executable import Executable
 from ipusim.errors import IpusimError
+from ipusim.notices import log
 from ipusim.runtime.ledger import Ledger
-from ipusim.runtime.records import folder
+from ipusim.runtime.records import folder, termination
 from ipusim.runtime.records.record import Record
 
 # A run that is killed outright leaves the record that was last saved.
@@ -20,43 +21,71 @@ _PATIENCE = 100
 Channels = Mapping[str, Sequence[tuple[Any, ...]]]
 
 
-class Recorder:
-    """`details` go into the summary. `residual_channels` gives the solver type of each channel of residuals."""
+@dataclass
+class _Run:
+    """The run that is being followed. `times` has the device time of each entry of the channels of residuals."""
 
-    def __init__(self, directory: str | Path) -> None:
-        # Claimed before the run, so that a long one is not started in vain.
+    executable: Executable
+    channels: Channels
+    save_at: float
+    fetch_at: float = 0.0
+    ledger: Ledger | None = None
+    times: dict[str, dict[int, int]] = field(default_factory=dict)
+
+
+class Recorder:
+    """The keeper of the record in one directory, which no other run can use while one of this recorder's does.
+
+    `details` go into the summary. `residual_channels` gives the solver type of each channel of residuals.
+    """
+
+    def __init__(self, directory: str | PathLike[str]) -> None:
+        # Checked before the run, so that a long one is not started in vain.
         self.directory = folder.claim(directory)
+        self.lock = folder.Lock(self.directory)
         self.details: dict[str, Any] = {}
         self.residual_channels: dict[str, str] = {}
-        self._executable: Executable | None = None
+        self._claimed = False
+        self._run: _Run | None = None
+
+    def __fspath__(self) -> str:
+        """A recorder can be given as the option `record`, in place of its directory."""
+        return str(self.directory)
+
+    def claim(self) -> None:
+        """Keep other runs out of the directory, until `finish` or `abort`."""
+        if not self._claimed:
+            self.lock.acquire()
+            self._claimed = True
 
     def begin(self, executable: Executable, channels: Channels) -> None:
         """The session fills `channels` as the run goes."""
-        self._executable, self._channels = executable, channels
-        self._ledger: Ledger | None = None
-        self._times: dict[str, dict[int, int]] = {name: {} for name in self.residual_channels}
-        self._fetch_at, self._save_at = 0.0, time.monotonic() + SAVE_SECONDS
+        self._run = _Run(executable, channels, save_at=time.monotonic() + SAVE_SECONDS)
+        termination.call_first(self._interrupt)
 
     def note(self, channel: str, index: int, cycles: int) -> None:
         """The device time of a channel's entry."""
-        if channel in self._times:
-            self._times[channel][index] = cycles
+        if self._run and channel in self.residual_channels:
+            self._run.times.setdefault(channel, {})[index] = cycles
 
     def watch(self, fetch: Callable[[], Ledger], urgent: bool = False) -> None:
         """Call between windows. The ledger is fetched now and then, since after a failure it may be out of reach."""
+        run = self._run
+        if run is None:
+            return
         began = time.monotonic()
-        if urgent or began >= self._fetch_at:
-            self._ledger = fetch()
-            self._fetch_at = began + _PATIENCE * (time.monotonic() - began)
-        if began >= self._save_at:
-            self.keep(self._record(status="running"))
-            self._save_at = began + max(SAVE_SECONDS, _PATIENCE * (time.monotonic() - began))
+        if urgent or began >= run.fetch_at:
+            run.ledger = fetch()
+            run.fetch_at = began + _PATIENCE * (time.monotonic() - began)
+        if began >= run.save_at:
+            self.keep(self._record(run, status="running"))
+            run.save_at = began + max(SAVE_SECONDS, _PATIENCE * (time.monotonic() - began))
 
-    def finish(self, ledger: Ledger, **facts: Any) -> None:
-        if self._executable:
-            self._ledger = ledger
-            record, self._executable = self._record(status="completed", **facts), None
-            self.completed(record)
+    def finish(self, ledger: Ledger, **facts: object) -> None:
+        if self._run:
+            self._run.ledger = ledger
+            self.completed(self._record(self._run, status="completed", **facts))
+        self._end()
 
     def completed(self, record: Record) -> None:
         self.keep(record)
@@ -64,26 +93,39 @@ class Recorder:
     def keep(self, record: Record) -> None:
         """A full disk must not end a run, lose its results or hide the error that ended it."""
         try:
-            record.save(self.directory)
+            with self.lock:
+                record._write(folder.claim(self.directory))
         except IpusimError as error:
-            print(f"Warning: {error}", file=sys.stderr)
+            log.warning("%s", error)
 
     def abort(self, error: BaseException | None, fetch: Callable[[], Ledger] | None) -> None:
         """End a run that is under way, if any. Give `fetch` only if it cannot hang."""
-        if self._executable:
-            self._ledger = fetch() if fetch else self._ledger
-            if isinstance(error, Exception):
-                self.keep(self._record(status="failed", error=str(error) or type(error).__name__))
-            else:
-                self.keep(self._record(status="interrupted"))
-            self._executable = None
+        run = self._run
+        try:
+            if run and fetch:
+                run.ledger = fetch()
+            if run and isinstance(error, Exception):
+                self.keep(self._record(run, status="failed", error=str(error) or type(error).__name__))
+            elif run:
+                self.keep(self._record(run, status="interrupted"))
+        finally:
+            self._end()
 
-    def _record(self, **facts: Any) -> Record:
+    def _interrupt(self) -> None:
+        self.abort(None, None)
+
+    def _end(self) -> None:
+        self._run = None
+        termination.forget(self._interrupt)
+        if self._claimed:
+            self._claimed = False
+            self.lock.release()
+
+    def _record(self, run: _Run, **facts: object) -> Record:
         from ipusim.runtime.records.tables import Series, make_record
 
-        assert self._executable
         series = [
-            Series(name, kind, self._channels.get(name, ()), self._times[name])
+            Series(name, kind, run.channels.get(name, ()), run.times.get(name, {}))
             for name, kind in self.residual_channels.items()
         ]
-        return make_record(self._executable, self._ledger, series, facts | self.details)
+        return make_record(run.executable, run.ledger, series, facts | self.details)

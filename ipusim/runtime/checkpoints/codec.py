@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.compiler import executable, traffic
-from ipusim.ir import code, layout, program
+from ipusim.ir import code, layout, program, sources
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
 from ipusim.runtime import ledger
@@ -18,7 +18,7 @@ from ipusim.runtime import ledger
 # Stored checkpoints name these classes and their fields. A new field needs a default, and a renamed one a translation.
 _CLASSES = {
     name: value
-    for module in (code, layout, program, executable, traffic, ledger)
+    for module in (code, layout, program, sources, executable, traffic, ledger)
     for name, value in vars(module).items()
     if isinstance(value, type) and (dataclasses.is_dataclass(value) or hasattr(value, "_fields"))
 }
@@ -29,7 +29,7 @@ _LABELS = frozenset({"where", "stage", "name", "label"})
 
 @dataclasses.dataclass
 class Encoded:
-    """`document` is ready for JSON, and refers to `arrays` by number."""
+    """A value as a `document` that is ready for JSON, and the `arrays` to which that refers by number."""
 
     document: Any
     arrays: list[np.ndarray]
@@ -47,11 +47,17 @@ def encode(root: Any) -> Encoded:
                 known[id(value)] = {"array": len(arrays)}
                 arrays.append(value)
             else:
-                objects.append({type(value).__name__: {name: _plain(item, refer) for name, item in _fields(value)}})
+                fields = {name: _plain(item, refer) for name, item in _fields(value)}
+                objects.append({type(value).__name__: fields})
                 known[id(value)] = {"object": len(objects) - 1}
         return known[id(value)]
 
     return Encoded({"root": _plain(root, refer), "objects": objects}, arrays)
+
+
+def can_encode(value: object) -> bool:
+    """Whether an object is an array, or of a class that can come out of a file."""
+    return isinstance(value, np.ndarray) or _CLASSES.get(type(value).__name__) is type(value)
 
 
 def decode(document: Any, array: Callable[[int], np.ndarray]) -> Any:
@@ -93,13 +99,7 @@ def fingerprint(root: Any) -> str:
             if isinstance(value, np.ndarray):
                 known[id(value)] = layout.digest(value)
             else:
-                defaults = _defaults(value)
-                fields = {
-                    name: _plain(item, refer)
-                    for name, item in sorted(_fields(value))
-                    if name not in _LABELS
-                    and not (type(item) is type(defaults.get(name, ...)) and item == defaults[name])
-                }
+                fields = {name: _plain(item, refer) for name, item in _telling_fields(value)}
                 known[id(value)] = _hashed({type(value).__name__: fields})
         return known[id(value)]
 
@@ -115,7 +115,7 @@ def _plain(value: Any, refer: Callable[[Any], Any]) -> Any:
         return {"float": struct.pack(">d", value).hex()}
     if value is None or isinstance(value, int | float | str):
         return value
-    if isinstance(value, np.ndarray) or _CLASSES.get(type(value).__name__) is type(value):
+    if can_encode(value):
         return refer(value)
     if isinstance(value, DType):
         return {"dtype": value.value}
@@ -133,6 +133,16 @@ def _plain(value: Any, refer: Callable[[Any], Any]) -> Any:
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value) if field.init]
     return ((name, getattr(value, name)) for name in names)
+
+
+def _telling_fields(value: Any) -> Iterator[tuple[str, Any]]:
+    """The fields that are neither labels nor at their defaults, by name."""
+    defaults = _defaults(value)
+    for name, item in sorted(_fields(value)):
+        default = defaults.get(name, ...)
+        is_default = type(item) is type(default) and item == default
+        if name not in _LABELS and not is_default:
+            yield name, item
 
 
 def _defaults(value: Any) -> dict[str, Any]:

@@ -1,0 +1,116 @@
+"""Starts a controller and its tile groups, in this process or on Ray."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from ipusim.cluster.startup import Connection, connect
+from ipusim.compiler.executable import Executable
+from ipusim.errors import RunError
+from ipusim.host_limits import usable_cores, usable_memory
+from ipusim.notices import log
+from ipusim.options import RunOptions, asks_for_ray
+from ipusim.runtime.assembly import Site, assemble
+from ipusim.runtime.controller import Controller
+from ipusim.runtime.exchange.plans import plan_exchanges
+from ipusim.runtime.group import Assignment, TileGroup
+from ipusim.runtime.members import START_SECONDS, Answer, LocalMember, Member, gather
+from ipusim.runtime.store import LocalStore, Store
+from ipusim.runtime.team import Team
+from ipusim.runtime.topology import Topology
+
+# Below this, a run tends to be over before Ray has started.
+_RAY_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The driver's handle on a controller that is ready to run `executable`."""
+
+    executable: Executable
+    topology: Topology
+    controller: Member[Controller]
+    store: Store
+    close: Callable[[], None]
+
+    def ask(self, name: str, errand: Callable[[Controller], Answer]) -> Answer:
+        """Run an errand on the controller, as a task called `name`. Raises `LostError` if any part has died."""
+        (answer,) = gather([self.controller], [self.controller.ask(name, errand)])
+        return answer
+
+
+def uses_ray(executable: Executable, options: RunOptions) -> bool:
+    if options["runtime"] != "auto" or asks_for_ray(options):
+        return options["runtime"] != "inline"
+    return executable.data_bytes > _RAY_BYTES and usable_cores() > 1 and not options["checks"]
+
+
+def connect_to_ray(options: RunOptions) -> Connection:
+    try:
+        connection = connect(options["address"], cpus=options["groups"] or 1, dashboard=options["dashboard"])
+    except ImportError as error:
+        raise RunError(f"Ray cannot be loaded ({error}). Reinstall ray[default], or use the inline runtime.") from None
+    if options["dashboard"] and connection.dashboard_url:
+        log.info("Ray dashboard: %s\n%s", connection.dashboard_url, connection.login_hint)
+    elif options["dashboard"]:
+        log.info("The Ray that this process already uses has no dashboard.")
+    return connection
+
+
+def site_on_ray(executable: Executable, options: RunOptions, connection: Connection, recovering: bool) -> Site:
+    """Actors for a run. When `recovering` from a loss, fewer groups than were asked for will do."""
+    from ipusim.cluster.placement import place, place_locally
+    from ipusim.cluster.site import start_actors
+
+    if connection.started_here:
+        placement = place_locally(executable, options["groups"] or usable_cores())
+    else:
+        placement = place(executable, options, recovering)
+    site = start_actors(placement, executable)
+    with ExitStack() as on_failure:
+        on_failure.callback(site.close)
+        gather([site.controller], [site.controller.ping()], START_SECONDS)
+        on_failure.pop_all()
+    return site
+
+
+def engine_at(site: Site, executable: Executable, options: RunOptions) -> Engine:
+    """Fill a site's members, which compiles the kernels."""
+    engine = Engine(executable, site.topology, site.controller, site.store, site.close)
+    with ExitStack() as on_failure:
+        on_failure.callback(site.close)
+        make = partial(assemble, executable, site.topology, site.nodes, options, site.store)
+        gather([site.controller], [site.controller.become(make)], START_SECONDS)
+        for notice in engine.ask("notices", lambda controller: controller.notices):
+            log.warning("%s", notice)
+        on_failure.pop_all()
+    return engine
+
+
+def engine_in_process(executable: Executable, options: RunOptions) -> Engine:
+    """One group with all tiles, which needs no leader."""
+    tiles = range(executable.tiles)
+    topology = Topology.even(executable.tiles, (0,))
+    store = LocalStore()
+    assignment = Assignment(0, tiles, executable, plan_exchanges(executable, topology))
+    group = LocalMember[TileGroup]("The tile group")
+    try:
+        # The arena is given its pages only when they are touched, so asking for too many would not fail here.
+        if executable.data_bytes > usable_memory():
+            raise MemoryError
+        group.become(lambda: TileGroup(assignment, options, store))
+    except MemoryError:
+        raise RunError(
+            f"The tiles' data needs {executable.data_bytes / 2**30:.1f} GiB, more than this host has. "
+            "Run it on a cluster, or use a smaller problem."
+        ) from None
+    crew = Team([group], [tiles], executable.variables)
+    controller = LocalMember[Controller]("The controller")
+    controller.become(lambda: Controller(executable, crew, options, store))
+
+    def close() -> None:
+        crew.cancel()
+        group.close()
+
+    return Engine(executable, topology, controller, store, close)

@@ -1,0 +1,35 @@
+"""The options of a solve: those of any run, and a few of its own."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from numpy.typing import ArrayLike
+
+from ipusim.machine import Machine
+from ipusim.options import About, Place, RunOptions
+
+from .outcome import Observer
+
+
+class SolveOptions(RunOptions, total=False):
+    """The keywords of `solve`, `prepare` and `build_program`."""
+
+    tiles: Annotated[int | None, About(None, "The number of tiles. By default, as many as the matrix needs.")]
+    machine: Annotated[Machine | str | Path, About("gc200", "The simulated machine: a preset, a file or a `Machine`.")]
+    partition: Annotated[
+        Place | ArrayLike | None,
+        About(None, '"metis", "metis-weighted", "blocks", or each row\'s tile as an array or a file.'),
+    ]
+    fetch: Annotated[
+        bool | None,
+        About(None, "Whether the spmv benchmark brings its product back. By default only one of up to 2^22 rows."),
+    ]
+    on_note: Annotated[
+        Callable[[str], None] | None,
+        About(None, "Called with a line of text for each choice that is made when there is no config."),
+    ]
+    on_iteration: Annotated[
+        Observer | None,
+        About(None, "Called with a solver's path, its iteration and its relative residual, as the solve goes."),
+    ]
