@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ipusim import hooks
 from ipusim.dsl.creation import tensor
+from ipusim.dsl.elementwise import given_shape, regular_array, type_beside
 from ipusim.dsl.mappings import Mapping, layout_of
 from ipusim.dsl.program import current, refuse
 from ipusim.dsl.reductions import Axis
@@ -22,10 +23,10 @@ from ipusim.ir.types import BOOL, as_dtype, promote
 
 def dot(a: Any, b: Any) -> Tensor:
     """The sum over the last axis of `a` times the vector `b`."""
-    if np.ndim(b) != 1 or np.shape(a)[-1:] != np.shape(b):
+    if len(given_shape(b)) != 1 or given_shape(a)[-1:] != given_shape(b):
         raise refuse(
-            f"dot needs a vector as long as the other operand's last axis, not shapes {np.shape(a)} and {np.shape(b)}. "
-            "To multiply matrices, write `a @ b`."
+            f"dot needs a vector as long as the other operand's last axis, not shapes {given_shape(a)} and "
+            f"{given_shape(b)}. To multiply matrices, write `a @ b`."
         )
     product: Tensor = a * b
     return product.sum(-1)
@@ -33,8 +34,8 @@ def dot(a: Any, b: Any) -> Tensor:
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross product of vectors along the last axis, which has length 3."""
-    if np.shape(a)[-1:] != (3,) or np.shape(b)[-1:] != (3,):
-        raise refuse(f"cross needs a last axis of length 3, not shapes {np.shape(a)} and {np.shape(b)}.")
+    if given_shape(a)[-1:] != (3,) or given_shape(b)[-1:] != (3,):
+        raise refuse(f"cross needs a last axis of length 3, not shapes {given_shape(a)} and {given_shape(b)}.")
     following, preceding = (..., [1, 2, 0]), (..., [2, 0, 1])
     product: Tensor = a[following] * b[preceding] - a[preceding] * b[following]
     return product
@@ -55,7 +56,7 @@ def norm(x: Tensor, ord: float | None = 2, axis: Axis = None, keepdims: bool = F
 
 def concatenate(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None = None) -> Tensor:
     """Join tensors along an axis. Unless `mapping` is given, each element stays on its tile."""
-    parts = [part if isinstance(part, Tensor) else tensor(part) for part in tensors]
+    parts = [part if isinstance(part, Tensor) else tensor(part, type_beside(part, *tensors)) for part in tensors]
     starts = offsets_of(np.array([part.size for part in parts], np.int64))
     try:
         origin = np.concatenate(
@@ -82,7 +83,7 @@ def concatenate(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None =
 
 def stack(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return concatenate([np.expand_dims(part, axis) for part in tensors], axis, mapping)
+    return concatenate([np.expand_dims(_array(part), axis) for part in tensors], axis, mapping)
 
 
 def copy_blocks(
@@ -101,9 +102,8 @@ def copy_blocks(
         raise refuse(f"copy_blocks needs two whole tensors of one type, not {source!r} and {target!r}.")
     origin, destination = source._variable, target._variable
     # A solver repeats one halo exchange in many places, with the same arrays.
-    runs = [
-        np.asarray(part, np.int64).reshape(-1) for part in np.broadcast_arrays(source_starts, target_starts, lengths)
-    ]
+    columns = np.broadcast_arrays(*map(regular_array, (source_starts, target_starts, lengths)))
+    runs = [np.asarray(column, np.int64).reshape(-1) for column in columns]
     known = current()._memo.setdefault(("blocks", origin.layout, destination.layout, origin == destination), [])
     blocks = next((planned for given, planned in known if all(map(np.array_equal, given, runs))), None)
     if blocks is None:
@@ -136,7 +136,7 @@ def _plan(source: Tensor, target: Tensor, reads: np.ndarray, writes: np.ndarray,
 
 def _numpy_matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
     """`a @ b`. A product with a vector is a plain reduction; any other needs the op library's planner."""
-    if np.ndim(b) == 1 and out is None:
+    if len(given_shape(b)) == 1 and out is None:
         return dot(a, b)
     matmul = hooks.load_matmul()
     product: Tensor = matmul(a, b, out=out[0] if out else None)
@@ -144,7 +144,7 @@ def _numpy_matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
 
 
 def _numpy_dot(a: Any, b: Any) -> Tensor:
-    return _numpy_matmul(a, b) if np.ndim(b) == 2 else dot(a, b)
+    return _numpy_matmul(a, b) if len(given_shape(b)) == 2 else dot(a, b)
 
 
 def _numpy_norm(x: Tensor, ord: float | None = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
@@ -180,8 +180,13 @@ def _diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
     return x
 
 
+def _array(value: Any) -> Any:
+    """A tensor as it is, and anything else as a NumPy array."""
+    return value if isinstance(value, Tensor) else regular_array(value)
+
+
 def _outer(a: Any, b: Any) -> Any:
-    return np.ravel(a)[:, None] * np.ravel(b)
+    return np.ravel(_array(a))[:, None] * np.ravel(_array(b))
 
 
 def _count_nonzero(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
@@ -189,11 +194,11 @@ def _count_nonzero(x: Tensor, axis: Axis = None, *, keepdims: bool = False) -> T
 
 
 def _hstack(tensors: Sequence[Any]) -> Tensor:
-    return concatenate(tensors, int(np.ndim(tensors[0]) > 1))
+    return concatenate(tensors, int(len(given_shape(tensors[0])) > 1))
 
 
 def _vstack(tensors: Sequence[Any]) -> Tensor:
-    return concatenate([np.expand_dims(part, 0) if np.ndim(part) == 1 else part for part in tensors])
+    return concatenate([np.expand_dims(part, 0) if len(given_shape(part)) == 1 else part for part in tensors])
 
 
 NUMPY_FUNCTIONS |= {np.dot: _numpy_dot, np.cross: cross, np.linalg.norm: _numpy_norm, np.roll: _roll}

@@ -8,12 +8,12 @@ import numpy as np
 
 from ipusim.dsl.elementwise import apply, assign, constant, host_array
 from ipusim.dsl.mappings import Mapping, as_shape, layout_of, replicated
-from ipusim.dsl.program import current, refuse
+from ipusim.dsl.program import current, element_type, refuse
 from ipusim.dsl.tensors import NUMPY_FUNCTIONS, HostTensor, RemoteTensor, Tensor
 from ipusim.dsl.view import View, declare
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Source, Variable
-from ipusim.ir.types import FLOAT32, DType, DTypeLike, as_dtype, type_of_data
+from ipusim.ir.types import FLOAT32, DType, DTypeLike
 
 
 def tensor(
@@ -29,7 +29,7 @@ def tensor(
 
     An array keeps its type; Python's floats and ints become float32 and int32. A `Source` needs `dtype` and `shape`.
     """
-    program, element = current(), None if dtype is None else as_dtype(dtype)
+    program, element = current(), None if dtype is None else element_type(dtype)
     if isinstance(data, View):
         raise refuse(f"'{data.name}' is a tensor already. Use its .copy(), .astype(), .remap() or .to_tiles().")
     if isinstance(data, Source):
@@ -42,7 +42,7 @@ def tensor(
         if shape is not None:
             try:
                 array = array.reshape(shape)
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
                 raise refuse(f"{error}.") from None
         variable = constant(array, element or _type_of(data), layout_of(mapping, array.shape), name)
     variable.persistent = persistent
@@ -56,14 +56,14 @@ def tensor(
 
 def empty(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "empty") -> Tensor:
     """A tensor whose values are undefined until they are written."""
-    return Tensor(declare(name, as_dtype(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape)))
+    return Tensor(declare(name, element_type(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape)))
 
 
 def full(
     shape: Any, value: Any, dtype: DTypeLike | None = None, mapping: Mapping | None = None, name: str = "full"
 ) -> Tensor:
     """A tensor that the tiles fill with `value`."""
-    element = _type_of(value) if dtype is None else as_dtype(dtype)
+    element = _type_of(value) if dtype is None else element_type(dtype)
     made = Tensor(current()._variable(name, element, layout_of(mapping, as_shape(shape)), as_shape(shape)))
     assign(made, value)
     return made
@@ -125,7 +125,7 @@ def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | 
     """A tensor that each run takes from its inputs, under `name`."""
     program = current()
     _check_interface("input", name, program._graph.inputs)
-    variable = program._variable(name, as_dtype(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape))
+    variable = program._variable(name, element_type(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape))
     variable.pinned, program._graph.inputs[name] = True, variable
     return Tensor(variable)
 
@@ -147,13 +147,13 @@ def output(name: str, value: View) -> None:
 def _off_tile(space: Literal["host", "remote"], data: Any, dtype: DTypeLike | None, shape: Any, name: str) -> Variable:
     if (data is None) == (shape is None):
         raise refuse(f"a {space} tensor takes either data or shape=.")
-    element: DType | None = None if dtype is None else as_dtype(dtype)
+    element: DType | None = None if dtype is None else element_type(dtype)
     if data is None:
         shape = as_shape(shape)
         variable = current()._variable(name, element or FLOAT32, Layout.everywhere(math.prod(shape)), shape)
     else:
         array = host_array(data, element)
-        variable = constant(array, element or as_dtype(array.dtype), Layout.everywhere(array.size), name)
+        variable = constant(array, element or element_type(array.dtype), Layout.everywhere(array.size), name)
     variable.space = space
     return variable
 
@@ -166,7 +166,9 @@ def _note_if_given(variable: Variable) -> None:
 
 
 def _type_of(data: Any) -> DType:
-    return type_of_data(data if isinstance(data, View | np.generic) else host_array(data))
+    if isinstance(data, View | np.generic):
+        return getattr(data, "element", None) or element_type(data.dtype)
+    return element_type(host_array(data).dtype)
 
 
 def _check_interface(kind: str, name: str, taken: dict[str, Any]) -> None:

@@ -1,13 +1,15 @@
 """Elementwise steps: broadcasting, and the choice of where the result lives."""
 
+import copy
 import math
+import reprlib
 from typing import Any
 
 import numpy as np
 
 from ipusim.dsl.mappings import Shape
 from ipusim.dsl.operators import plain_number
-from ipusim.dsl.program import current, refuse
+from ipusim.dsl.program import current, element_type, refuse
 from ipusim.dsl.view import View, arranged, gather, layout_at, owners_of, scatter
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import Arithmetic, Number, Operand
@@ -15,7 +17,8 @@ from ipusim.ir.builder import Builder
 from ipusim.ir.code import Const
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Map, Read, Variable
-from ipusim.ir.types import FLOAT32, INT32, DType, as_dtype
+from ipusim.ir.types import FLOAT32, INT32, DType
+from ipusim.ir.untyped import is_wide, precision_among
 
 Input = View | np.ndarray | Const | Number
 
@@ -29,9 +32,21 @@ def apply(name: str, *values: Any, dtype: DType | None = None) -> Variable:
     except ValueError:
         raise refuse(f"'{name}' cannot broadcast shapes {' and '.join(map(str, shapes))} together.") from None
     result_type = _result_type(name, operands, dtype)
+    precision = _precision(name, operands, dtype)
     layout = _result_layout([operand for operand in operands if isinstance(operand, View)], shape)
     out = current()._variable(dtype and getattr(values[0], "name", None) or name, result_type, layout, shape)
-    current()._emit(Map(out, name, tuple(_read(operand, shape, layout) for operand in operands)))
+    pairs = zip(values, operands, strict=True)
+    reads = tuple(_read_precisely(value, operand, precision, shape, layout) for value, operand in pairs)
+    current()._emit(Map(out, name, reads))
+    if dtype is None:
+        current()._untyped.note_map(current()._blocks[-1].steps)
+    return out
+
+
+def copied(view: View) -> Variable:
+    """A new variable with a view's values. Unlike a cast, it leaves an untyped float untyped."""
+    out = apply("cast", view, dtype=view.dtype)
+    current()._untyped.note_map(current()._blocks[-1].steps)
     return out
 
 
@@ -45,13 +60,14 @@ def assign(target: View, value: Any, elements: np.ndarray | None = None) -> None
     if elements is None and 0 in (target._strides or ()) and np.unique(target._elements()).size < target.size:
         raise refuse(f"this broadcast view of '{target.name}' is read-only. Use .copy() first.")
     _result_type("cast", [source], variable.dtype)
+    precision = precision_among([variable.dtype])
     if elements is None and target._is_whole:
-        current()._emit(Map(variable, "cast", (_read(source, padded, variable.layout),)))
+        current()._emit(Map(variable, "cast", (_read_precisely(value, source, precision, padded, variable.layout),)))
         return
     elements = target._elements() if elements is None else elements
     if not (isinstance(source, View) and source.dtype is variable.dtype and source.size == elements.size):
         converted = current()._variable(variable.name, variable.dtype, layout_at(variable, elements), shape)
-        current()._emit(Map(converted, "cast", (_read(source, padded, converted.layout),)))
+        current()._emit(Map(converted, "cast", (_read_precisely(value, source, precision, padded, converted.layout),)))
         source = View(converted)
     scatter(source, variable, elements)
 
@@ -63,14 +79,28 @@ def as_input(value: Any) -> Input:
     return value if isinstance(value, View | Const | Number) else host_array(value)
 
 
-def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
-    """Host data as an array. Python's own floats and ints become float32 and int32, unless `dtype` says otherwise."""
+def regular_array(data: Any) -> np.ndarray:
+    """`np.asarray`, with an error that names the user's line if the data have no one shape."""
     try:
-        array = np.asarray(data)
+        return np.asarray(data)
     except TraceError:
         raise refuse("a list of tensors is not an array. Join them with stack([...]) or concatenate([...]).") from None
     except ValueError as error:
+        if "inhomogeneous" in str(error):
+            raise refuse(
+                f"this is not an array of numbers, since its rows differ in length: {reprlib.repr(data)}."
+            ) from None
         raise refuse(f"this is not an array of numbers: {error}") from None
+
+
+def given_shape(value: Any) -> Shape:
+    """The shape of a tensor or of host data."""
+    return value.shape if isinstance(value, View) else regular_array(value).shape
+
+
+def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
+    """Host data as an array. Python's own floats and ints become float32 and int32, unless `dtype` says otherwise."""
+    array = regular_array(data)
     if array.dtype.kind not in "biuf" and not (dtype and array.dtype == dtype.storage):
         raise refuse(f"a tensor holds real numbers, not {array.dtype if array.ndim else type(data).__name__}.")
     if dtype and dtype.is_integer and array.dtype.kind in "iu" and not isinstance(data, np.ndarray | np.generic):
@@ -80,6 +110,19 @@ def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
         return array
     narrow = (FLOAT32 if array.dtype.kind == "f" else INT32).encode(array)
     return narrow if array.dtype.kind == "f" or np.array_equal(narrow, array) else array
+
+
+def type_beside(data: Any, *others: Any) -> DType | None:
+    """The type for host data that will meet `others`, or None to leave it to `tensor`.
+
+    It is the widest type among them, if the data are Python's floats that float32 would round.
+    """
+    dtype = precision_among(element_type(other.dtype) for other in others if _has_floats(other))
+    if not is_wide(dtype) or isinstance(data, View):
+        return None
+    narrow = host_array(data)
+    rounded = _is_python_floats(data, narrow) and not np.array_equal(narrow, np.asarray(data), equal_nan=True)
+    return dtype if rounded else None
 
 
 def constant(array: np.ndarray, dtype: DType, layout: Layout, name: str = "constant") -> Variable:
@@ -100,12 +143,47 @@ def _result_type(name: str, operands: list[Input], dtype: DType | None) -> DType
     arithmetic = Arithmetic(builder)
     try:
         atoms: list[Operand] = [
-            builder.register(as_dtype(operand.dtype)) if isinstance(operand, View | np.ndarray) else operand
+            builder.register(element_type(operand.dtype)) if isinstance(operand, View | np.ndarray) else operand
             for operand in operands
         ]
         return (getattr(arithmetic, name)(atoms[0], dtype) if dtype else arithmetic(name, *atoms)).dtype
     except TraceError as error:
         raise refuse(str(error)) from None
+
+
+def _has_floats(value: Any) -> bool:
+    """Whether a tensor, an array or a sparse matrix holds floats."""
+    return hasattr(value, "dtype") and np.dtype(value.dtype).kind == "f"
+
+
+def _is_python_floats(value: Any, operand: Input) -> bool:
+    """Whether an operand is the float32 array that `host_array` made of Python's own floats."""
+    return (
+        isinstance(operand, np.ndarray) and operand.dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic)
+    )
+
+
+def _precision(name: str, operands: list[Input], dtype: DType | None) -> DType:
+    """The precision that the untyped floats among an operator's operands need."""
+    numbers = operands[1:] if name == "where" else operands
+    types = [element_type(number.dtype) for number in numbers if not isinstance(number, Number)]
+    return precision_among([*types, dtype] if dtype else types)
+
+
+def _read_precisely(
+    value: Any, operand: Input, precision: DType, shape: Shape, layout: Layout
+) -> Read | Const | Number:
+    """`_read`, with an untyped float in `precision`. `value` is the operand as the user gave it."""
+    untyped = current()._untyped
+    if _is_python_floats(value, operand):
+        read = _read(np.asarray(value, np.float64), shape, layout)
+        assert isinstance(read, Read)
+        untyped.settle_constant(read.variable, precision)
+        return read
+    if is_wide(precision) and isinstance(operand, View) and untyped.is_rounded(operand._variable):
+        operand = copy.copy(operand)
+        operand._storage = untyped.twin(operand._storage, precision)
+    return _read(operand, shape, layout)
 
 
 def _result_layout(views: list[View], shape: Shape) -> Layout:
@@ -143,4 +221,4 @@ def _read(operand: Input, shape: Shape, layout: Layout) -> Read | Const | Number
 def _placed(operand: View | np.ndarray, layout: Layout) -> Variable:
     if isinstance(operand, View):
         return arranged(operand, layout)
-    return constant(operand, as_dtype(operand.dtype), layout)
+    return constant(operand, element_type(operand.dtype), layout)

@@ -111,7 +111,10 @@ def replicated() -> Mapping:
 
 
 def _naturals(values: ArrayLike, what: str) -> np.ndarray:
-    array = np.asarray(values).reshape(-1)
+    try:
+        array = np.asarray(values).reshape(-1)
+    except ValueError:
+        raise refuse(f"a mapping's {what} must be an array of numbers, with rows of one length.") from None
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0):
         raise refuse(f"a mapping's {what} must be whole numbers, none negative.")
     return array.astype(np.int64)

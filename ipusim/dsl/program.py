@@ -10,11 +10,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, Self
 
+from ipusim.dsl.untyped import UntypedTensors
 from ipusim.errors import TraceError
 from ipusim.ir.code import Location
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Graph, Step, Variable
-from ipusim.ir.types import DType
+from ipusim.ir.types import DType, DTypeLike, as_dtype
 from ipusim.machine import Machine
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "ops"))
@@ -61,6 +62,7 @@ class Program:
         self._outer = getattr(_tracing, "program", None)
         self._before = _snapshot(self._graph), list(self._channels), dict(self._memo)
         self._blocks = [Block("program", caller())]
+        self._untyped = UntypedTensors(self._graph)
         _tracing.program = self
         return self
 
@@ -76,6 +78,7 @@ class Program:
     def _emit(self, step: Step) -> None:
         step.stage, step.where = self._stage, caller()
         self._blocks[-1].steps.append(step)
+        self._untyped.note_writes(self._blocks[-1].steps)
 
     def _variable(
         self,
@@ -144,3 +147,11 @@ def caller() -> Location:
 def refuse(message: str) -> TraceError:
     """An error for library code to raise, which names the user's line."""
     return TraceError(f"{caller()}: {message}")
+
+
+def element_type(dtype: DTypeLike) -> DType:
+    """The type that a user has named, or an error with their line."""
+    try:
+        return as_dtype(dtype)
+    except TraceError as error:
+        raise refuse(str(error)) from None

@@ -38,6 +38,7 @@ class Bindings:
     def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
         _refuse_jump(block)
         read = variables_read(all_steps(steps))
+        read |= current()._untyped.originals(read)
         for path, new in _bindings(self.frame):
             old = self.before.get(path, new)
             if old is new and self.contents.get(path) in (None, _contents(new)):

@@ -13,10 +13,11 @@ import numpy as np
 from ipusim.dsl import elementwise, indexing, memories
 from ipusim.dsl.mappings import Mapping, layout_of
 from ipusim.dsl.operators import Operators, clip
-from ipusim.dsl.program import refuse
+from ipusim.dsl.program import element_type, refuse
 from ipusim.dsl.reductions import Axis, Per, reduce
 from ipusim.dsl.view import View, arranged, gather
-from ipusim.ir.types import BOOL, DTypeLike, as_dtype
+from ipusim.errors import TraceError
+from ipusim.ir.types import BOOL, FLOAT16, DTypeLike
 
 # NumPy functions that tensors implement. Only modules of this package add entries, so that what a tensor can do never
 # depends on what else has been imported.
@@ -97,14 +98,14 @@ class Tensor(View, Operators):
         self[...] = value
 
     def copy(self) -> "Tensor":
-        return self.astype(self.dtype)
+        return Tensor(elementwise.copied(self))
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
-        return Tensor(elementwise.apply("cast", self, dtype=as_dtype(dtype)))
+        return Tensor(elementwise.apply("cast", self, dtype=element_type(dtype)))
 
     def view(self, dtype: DTypeLike) -> "Tensor":
         """A copy with the same bits, read as another type of the same width."""
-        return Tensor(elementwise.apply("bitcast", self, dtype=as_dtype(dtype)))
+        return Tensor(elementwise.apply("bitcast", self, dtype=element_type(dtype)))
 
     def reshape(self, *shape: Any) -> "Tensor":
         wanted = shape[0] if len(shape) == 1 else shape
@@ -150,13 +151,21 @@ class Tensor(View, Operators):
         return mean.astype(self.dtype) if self.dtype.is_float else mean
 
     def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
-        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
-        total = (wide - wide.mean(axis, keepdims=True)).sum_of_squares(axis, keepdims=keepdims)
-        variance: Tensor = total / (self.size // total.size - ddof if total.size else 1)
+        variance = self._wide_variance(axis, ddof, keepdims)
         return variance.astype(self.dtype) if self.dtype.is_float else variance
 
     def std(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
-        return self._apply("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
+        if self.dtype is not FLOAT16:
+            return self._apply("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
+        # A variance can overflow or underflow float16 when its root does not.
+        return self._apply("sqrt", self._wide_variance(axis, ddof, keepdims)).astype(FLOAT16)
+
+    def _wide_variance(self, axis: Axis, ddof: int, keepdims: bool) -> "Tensor":
+        """The variance, in float32 at least."""
+        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+        total = (wide - wide.mean(axis, keepdims=True)).sum_of_squares(axis, keepdims=keepdims)
+        variance: Tensor = total / (self.size // total.size - ddof if total.size else 1)
+        return variance
 
     def __getitem__(self, key: Any) -> "Tensor":
         if found := self._run_time_index(key):
@@ -172,7 +181,7 @@ class Tensor(View, Operators):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(key, Tensor) and key.dtype is BOOL and key.shape == self.shape[: key.ndim]:
-            if np.size(value) != 1:
+            if math.prod(elementwise.given_shape(value)) != 1:
                 raise refuse("a mask takes one value. For more, write `x[...] = np.where(mask, y, x)`.")
             chosen = Tensor(elementwise.apply("cast", value, dtype=self.dtype))
             self[...] = self._apply("where", key[(..., *[None] * (self.ndim - key.ndim))], chosen, self)
@@ -279,7 +288,9 @@ class Tensor(View, Operators):
     def _chosen(self, key: Any) -> np.ndarray:
         try:
             return np.asarray(self._elements()[key])
-        except IndexError as error:
+        except TraceError:
+            raise
+        except (IndexError, ValueError) as error:
             raise refuse(f"'{self.name}' has shape {self.shape}: {error}.") from None
 
 

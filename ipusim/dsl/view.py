@@ -124,7 +124,7 @@ def gather(source: Variable, elements: np.ndarray, layout: Layout | None = None)
     target = declare(source.name, source.dtype, layout or layout_at(source, elements), elements.shape)
     positions = source.layout.position_of(target.layout.to_storage(elements.reshape(-1)))
     blocks = Blocks.plan(source.layout, target.layout, positions, np.arange(elements.size), 1)
-    current()._emit(Exchange((Copy(source, target, blocks),)))
+    _fill(Copy(source, target, blocks))
     return target
 
 
@@ -136,7 +136,7 @@ def arranged(view: View, layout: Layout | None = None) -> Variable:
     if not view._is_whole or layout is None or layout.order is not None or source.layout.order is not None:
         return gather(source, view._elements(), layout)
     target, start = declare(source.name, source.dtype, layout, view.shape), np.zeros(1, np.int64)
-    current()._emit(Exchange((Copy(source, target, Blocks.plan(source.layout, layout, start, start, view.size)),)))
+    _fill(Copy(source, target, Blocks.plan(source.layout, layout, start, start, view.size)))
     return target
 
 
@@ -145,3 +145,10 @@ def scatter(source: View, target: Variable, elements: np.ndarray) -> None:
     if source._variable == target:
         source = View(gather(target, source._elements()))
     current()._emit(Exchange((element_copy(source._variable, source._elements(), target, elements),)))
+
+
+def _fill(copy: Copy) -> None:
+    """Emit the copy that gives a new variable all its values."""
+    program = current()
+    program._emit(Exchange((copy,)))
+    program._untyped.note_copy(program._blocks[-1].steps)

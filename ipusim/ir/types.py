@@ -108,7 +108,15 @@ def as_dtype(dtype: DTypeLike) -> DType:
     try:
         return DType(dtype if isinstance(dtype, str) else np.dtype(dtype).name)
     except (ValueError, TypeError):
-        raise TraceError(f"An IPU has no type {dtype!r}. Use one of: {', '.join(map(str, DType))}.") from None
+        raise TraceError(f"An IPU has no type {dtype!r}. {_advice_on_type(dtype)}") from None
+
+
+def _advice_on_type(dtype: DTypeLike) -> str:
+    """What to write in place of a type that is unknown. For one of NumPy's codes, such as "u1", it is the full name."""
+    for known in DType:
+        if isinstance(dtype, str) and dtype.lstrip("<=|") in (known.storage.str[1:], known.storage.char):
+            return f"Write {known.value!r}."
+    return f"Use one of: {', '.join(map(str, DType))}."
 
 
 def type_of_data(data: Any) -> DType:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import DType, In, Tensor, codelet, float16, float32, full_like, refuse, tensor, worker_range
-from ipusim.dsl.elementwise import host_array
+from ipusim.dsl.elementwise import host_array, type_beside
 from ipusim.errors import TraceError
 from ipusim.ir.types import as_dtype
 
@@ -17,12 +17,13 @@ def expect_target(op: str, value: Any) -> None:
         raise refuse(f"{op} writes its first argument, so that must be a tensor, not {type(value).__name__}.")
 
 
-def as_tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else tensor(value)
+def as_tensor(value: Any, beside: Any = None) -> Tensor:
+    """A tensor, or host data as one. Python's floats keep the precision of the operand that they stand `beside`."""
+    return value if isinstance(value, Tensor) else tensor(value, type_beside(value, beside))
 
 
-def as_floats(op: str, value: Any) -> Tensor:
-    x = as_tensor(value)
+def as_floats(op: str, value: Any, beside: Any = None) -> Tensor:
+    x = as_tensor(value, beside)
     if not x.dtype.is_float:
         raise refuse(f"{op} needs floating-point values, but '{x.name}' is {x.dtype}. Convert it with .astype().")
     return x

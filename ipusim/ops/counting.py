@@ -25,6 +25,7 @@ from ipusim.dsl import (
     workers,
     zeros,
 )
+from ipusim.dsl.elementwise import given_shape
 from ipusim.ops._arguments import as_tensor, require
 from ipusim.ops._moving import mapped, sum_of_parts
 
@@ -56,7 +57,7 @@ def histogram(x: Any, bins: Any, range: tuple[float, float] | None = None) -> Te
 
 
 def _host_edges(bins: Any, span: tuple[float, float] | None, dtype: DType) -> np.ndarray:
-    if isinstance(bins, str) or (not np.ndim(bins) and span is None):
+    if isinstance(bins, str) or (not given_shape(bins) and span is None):
         raise refuse("histogram fixes its bins before the values exist. Give their edges, or a number and range=.")
     try:
         edges = np.histogram_bin_edges(np.zeros(0, dtype.host if dtype.is_float else int), bins, span)

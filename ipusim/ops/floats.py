@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.dsl import DType, Tensor, count_leading_zeros, float16, float32, int32, refuse, uint8, uint16, uint32
+from ipusim.dsl.elementwise import given_shape
 from ipusim.errors import InputError
 from ipusim.ops._arguments import as_floats, as_integers, converted, expect_broadcast, one_of, whole_number
 from ipusim.ops.random import Generator
@@ -147,7 +148,7 @@ def _bias(op: str, format: Format, scale: Any, x: Tensor) -> Any:
     if not isinstance(format, Format):
         raise refuse(f"{op} needs a Format, such as FP8_143 or Format(exponent=6, mantissa=5), not {format!r}.")
     assert format.bias is not None
-    if np.ndim(scale) or isinstance(scale, Tensor):
+    if given_shape(scale) or isinstance(scale, Tensor):
         expect_broadcast(op, "a scale", scale, x.shape)
         return format.bias - converted(as_integers(op, "scale, a power of two's exponent", scale), int32)
     return format.bias - whole_number(op, "scale, a power of two's exponent,", scale, -_LARGEST_SHIFT, _LARGEST_SHIFT)

@@ -29,6 +29,7 @@ from ipusim.dsl import (
     worker_range,
     zeros,
 )
+from ipusim.dsl.elementwise import regular_array
 from ipusim.ops._arguments import (
     as_integers,
     as_tensor,
@@ -63,7 +64,7 @@ def scatter(x: Tensor, indices: Any, values: Any, axis: int = 0, op: str = "repl
     """
     expect_target("scatter", x)
     one_of("scatter", "op", op, _COMBINE)
-    fractional = values.dtype.is_float if isinstance(values, Tensor) else np.asarray(values).dtype.kind == "f"
+    fractional = values.dtype.is_float if isinstance(values, Tensor) else regular_array(values).dtype.kind == "f"
     if fractional and op != "replace" and not x.dtype.is_float:
         raise refuse(f"scatter cannot {op} floating-point values into '{x.name}' ({x.dtype}). Convert one of them.")
     axis = axis_of("scatter", x, axis)

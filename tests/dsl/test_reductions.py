@@ -82,3 +82,12 @@ def test_nan_wins_and_nothing_sums_to_zero():
         return x.max(), x.min(0), ipu.zeros(0).sum(), ipu.zeros((0, 2)).prod(0)
 
     np.testing.assert_equal([found.tolist() for found in evaluate(build)], [np.nan, [1, np.nan], 0, [1, 1]])
+
+
+@pytest.mark.parametrize("scale", [1, 2**-22])
+def test_a_float16_deviation_is_rounded_once_although_its_variance_does_not_fit(scale):
+    data = (np.arange(1024).reshape(2, -1, order="F") * scale).astype(np.float16)
+    whole, rows = evaluate(lambda: [ipu.tensor(data).std(), np.std(ipu.tensor(data), axis=1, ddof=1)])
+    exact = data.astype(np.float64)
+    np.testing.assert_array_equal(whole, exact.std().astype(np.float16), strict=True)
+    np.testing.assert_array_equal(rows, exact.std(axis=1, ddof=1).astype(np.float16), strict=True)

@@ -82,6 +82,18 @@ def test_a_scalar_tensor_is_an_index(key, mapping):
         assert_same_bits(actual, expected)
 
 
+def test_a_replicated_tensor_takes_a_spread_value_at_a_spread_index():
+    def build():
+        x, j = ipu.zeros((3, 8), mapping=ipu.replicated()), ipu.arange(8)[6] - 5
+        x[j] = ipu.arange(8.0)
+        x.T[j + 1, ::2] = ipu.arange(8.0)[6:]
+        return x
+
+    expected = np.zeros((3, 8), np.float32)
+    expected[1], expected[::2, 2] = np.arange(8), [6, 7]
+    assert_same_bits(evaluate(build), expected)
+
+
 def test_a_loop_counter_fills_an_empty_tensor(mapping):
     with ipu.Program(4) as program:
         x = ipu.empty(X.shape, mapping=mapping)

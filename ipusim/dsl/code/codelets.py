@@ -15,6 +15,7 @@ from ipusim.dsl.code.names import Facts, Names
 from ipusim.dsl.code.source import outside_names, parse
 from ipusim.dsl.code.statements import Body
 from ipusim.dsl.code.values import Array, Emitter
+from ipusim.dsl.elementwise import regular_array
 from ipusim.dsl.program import caller, current, refuse
 from ipusim.dsl.view import View, arranged, owners_of, scatter
 from ipusim.errors import TraceError
@@ -53,7 +54,7 @@ class Codelet:
 
     def on(self, tiles: int | Iterable[int]) -> "Codelet":
         """This codelet for chosen tiles. Otherwise it runs on every tile that holds part of an argument."""
-        chosen = np.asarray(list(tiles) if isinstance(tiles, Iterable) else [tiles])
+        chosen = regular_array(list(tiles) if isinstance(tiles, Iterable) else [tiles])
         if chosen.size and chosen.dtype.kind not in "iu":
             raise refuse(f"on() takes tile numbers, not {chosen.dtype} values. For a mask, use np.flatnonzero(mask).")
         return Codelet(self._source_function, self._kind, np.unique(chosen).astype(np.int64))
@@ -132,15 +133,19 @@ class Codelet:
         function, facts = parse(self._source_function), Facts()
         while True:
             facts.learned = False
-            out = Emitter(first_id, current().machine.workers, self._kind)
+            out = Emitter(first_id, current().machine.workers, self._kind, facts.precisions)
             out.where = Location(function.file, function.node.lineno)
             try:
                 with out.active():
                     worker = out.worker = out.register(INT32) if self._kind == "workers" else None
                     values = {name: _symbolic(out, name, value) for name, value in arguments.items()}
                     Body(function, Names(facts, (), function.outer)).run(values)
-                if not facts.learned:
+                if facts.learned:
+                    continue
+                if out.wanted == facts.precisions:
                     return out.block if worker is None else [Workers(worker, out.block, where=out.where)]
+                # Only now is it certain which floats are untyped: an earlier pass may not have seen every assignment.
+                facts.precisions = out.wanted
             except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
                 if not facts.learned:
                     raise TraceError(

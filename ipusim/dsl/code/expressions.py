@@ -14,7 +14,19 @@ import numpy as np
 from ipusim.dsl.code.intrinsics import BUILT_INS, Text, emit_print
 from ipusim.dsl.code.names import Names
 from ipusim.dsl.code.source import Function, parse
-from ipusim.dsl.code.values import Array, Value, apply, cast, emitter, integer, is_symbolic, operand
+from ipusim.dsl.code.values import (
+    Array,
+    Value,
+    apply,
+    cast,
+    emitter,
+    holder_for,
+    integer,
+    is_symbolic,
+    number,
+    operand,
+    stand_in,
+)
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import natural_type
 from ipusim.ir.code import LIBRARY_FUNCTIONS, Block, Check, Const, If, Op
@@ -160,28 +172,31 @@ class Expressions:
         test, sides = cast(condition, BOOL).atom, []
         for choice in choices:
             with self.out.nested() as block:
-                sides.append((block, operand(choice())))
+                sides.append((block, number(choice())))
         values = [value for _, value in sides]
-        types = {natural_type(value) for value in values}
-        dtype = types.pop() if len(types) == 1 else self.out.arithmetic.common_type(values)
+        types = {natural_type(stand_in(value)) for value in values}
+        dtype = (
+            types.pop() if len(types) == 1 else self.out.arithmetic.common_type([stand_in(value) for value in values])
+        )
+        dtype, origins = holder_for(values, dtype)
         if all(_is_cheap(block) for block, _ in sides):
             self.out.block += sides[0][0] + sides[1][0]
-            return Value(self.out.op("select", test, *(self.out.arithmetic.cast(value, dtype) for value in values)))
+            return Value(self.out.op("select", test, *(cast(value, dtype).atom for value in values)), origins)
         result = self.out.register(dtype, mutable=True)
         for block, value in sides:
             with self.out.nested() as ending:
-                self.out.assign(result, self.out.arithmetic.cast(value, dtype))
+                self.out.assign(result, cast(value, dtype).atom)
             block += ending
         self.out.emit(If(test, sides[0][0], sides[1][0]))
-        return Value(self.out.op("copy", result))
+        return Value(self.out.op("copy", result), origins)
 
     def _call(self, function: Any, args: list[Any], options: dict[str, Any]) -> Any:
         symbolic = is_symbolic([*args, *options.values()])
         if isinstance(function, Function):
             return self.inline(function, args, options)
         if isinstance(function, DType) or (isinstance(function, type) and issubclass(function, np.number | np.bool_)):
-            (number,) = args
-            return cast(number, as_dtype(function))
+            (given,) = args
+            return cast(given, as_dtype(function))
         if function is builtins.print:
             return emit_print(*args, **options)
         if getattr(function, "__module__", None) in _TENSOR_MODULES:
@@ -250,11 +265,12 @@ def _subscript(container: Any, key: Any) -> Any:
 def _entry(container: Any, key: Value) -> Any:
     if isinstance(container[0], tuple | list | np.ndarray):
         return tuple(_entry(column, key) for column in zip(*container, strict=True))
-    dtype = emitter().arithmetic.common_type([operand(item) for item in container])
+    choices = [number(item) for item in container]
+    dtype, origins = holder_for(choices, emitter().arithmetic.common_type([stand_in(item) for item in choices]))
     chosen = cast(container[0], dtype)
     for position in range(1, len(container)):
         chosen = apply("where", key == position, cast(container[position], dtype), chosen)
-    return chosen
+    return Value(chosen.atom, origins)
 
 
 def _is_cheap(block: Block) -> bool:

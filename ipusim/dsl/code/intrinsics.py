@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl.code.values import Array, Span, Value, apply, cast, emitter, is_symbolic, operand
+from ipusim.dsl.code.values import Array, Span, Value, apply, cast, emitter, holder_for, is_symbolic, number, operand
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import OPERATORS
 from ipusim.ir.code import Atom, Buffer, Clear, Const, MatrixMultiply, Print
 from ipusim.ir.types import BOOL, FLOAT16, FLOAT32, INT32, DTypeLike, as_dtype
+from ipusim.ir.untyped import is_wide
 
 MAX_LOCAL_BYTES = 1 << 16
 
@@ -180,6 +181,17 @@ def _to_integer(x: Any) -> Value:
     return x if isinstance(x, Value) and x.dtype.is_integer and x.dtype.itemsize >= 4 else cast(x, INT32)
 
 
+def _to_float(x: Any) -> Value:
+    """Python's `float`: a float stays as it is, and an integer becomes an untyped float."""
+    if isinstance(x, Value) and x.dtype.is_float:
+        return x
+    value = number(x)
+    if isinstance(value, Value) and is_wide(value.dtype):
+        return value
+    dtype, origins = holder_for([value], FLOAT32)
+    return Value(cast(value, dtype).atom, origins)
+
+
 def _rounded(name: str) -> Callable[[Any], Value]:
     return lambda x: _to_integer(apply(name, x))
 
@@ -201,7 +213,7 @@ BUILT_INS |= {
     builtins.any: _logical("logical_or", False),
     builtins.all: _logical("logical_and", True),
     builtins.int: _to_integer,
-    builtins.float: lambda x: x if isinstance(x, Value) and x.dtype.is_float else cast(x, FLOAT32),
+    builtins.float: _to_float,
     builtins.bool: lambda x: cast(x, BOOL),
     builtins.round: _rounded("rint"),
     builtins.divmod: lambda x, y: (x // y, x % y),

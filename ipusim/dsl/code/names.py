@@ -2,19 +2,20 @@
 
 A name simply stands for the value last assigned to it, until control flow makes that uncertain. Then it is read from a
 mutable register, whose type is the widest assigned to the name. Both facts are learned while translating, so a
-codelet is translated again until a pass learns nothing new.
+codelet is translated again until a pass learns nothing new. The precision of untyped floats is learned in the same way.
 """
 
 import ast
 import builtins
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-from ipusim.dsl.code.values import Array, Value, cast, emitter, is_number, operand
+from ipusim.dsl.code.values import Array, Origins, Value, cast, emitter, is_number, is_typed_float, number, stand_in
 from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import natural_type
 from ipusim.ir.code import Reg
-from ipusim.ir.types import INT32, DType, promote
+from ipusim.ir.types import FLOAT32, INT32, DType, promote
+from ipusim.ir.untyped import fits_float32
 
 Key = tuple[Any, ...]
 _IN_REGISTER, _PRIVATE = object(), object()
@@ -27,7 +28,23 @@ class Facts:
         self.types: dict[Key, DType] = {}
         self.in_registers: set[Key] = set()
         self.not_numbers: set[Key] = set()
+        # The names that were given a typed float, and those that were given a number that float32 rounds.
+        self.typed: set[Key] = set()
+        self.rounded: set[Key] = set()
+        self.precisions: dict[Hashable, DType] = {}
         self.learned = False
+
+    def origins(self, key: Key) -> Origins | None:
+        """The origins of the value in a name's register, or None unless that is an untyped float."""
+        if self.types.get(key) is not FLOAT32 or key in self.typed:
+            return None
+        return frozenset([key] if key in self.rounded else [])
+
+    def register_type(self, key: Key) -> DType:
+        """The type of a name's register."""
+        if self.origins(key):
+            return self.precisions.get(key, FLOAT32)
+        return self.types.get(key, INT32)
 
 
 class Names:
@@ -60,7 +77,7 @@ class Names:
             self.facts.learned = True
         elif key not in self.facts.types and not self.facts.learned:
             raise TraceError(f"'{name}' is read before it is assigned.")
-        return Value(emitter().op("copy", self._register(name)))
+        return Value(emitter().op("copy", self._register(name)), self.facts.origins(key))
 
     def write(self, name: str, value: Any) -> None:
         facts, key = self.facts, self._key(name)
@@ -69,12 +86,17 @@ class Names:
             facts.learned |= key in facts.in_registers and key not in facts.not_numbers
             facts.not_numbers.add(key)
             return
-        dtype = natural_type(operand(value))
-        widest = _widest(facts.types.get(key, dtype), dtype)
-        facts.learned |= key in facts.in_registers and widest is not facts.types.get(key)
-        facts.types[key] = widest
+        value = number(value)
+        before = facts.types.get(key), facts.origins(key)
+        dtype = natural_type(stand_in(value))
+        facts.types[key] = _widest(facts.types.get(key, dtype), dtype)
+        if is_typed_float(value):
+            facts.typed.add(key)
+        elif (isinstance(value, Value) and value.origins) or not fits_float32(stand_in(value)):
+            facts.rounded.add(key)
         if key in facts.in_registers:
-            emitter().assign(self._register(name), cast(value, widest).atom)
+            facts.learned |= (facts.types[key], facts.origins(key)) != before
+            emitter().assign(self._register(name), cast(value, facts.register_type(key)).atom)
 
     def begin_anew(self, target: ast.Name) -> None:
         """No earlier value of the name can be read after this assignment, so none shares a type with later ones."""
@@ -99,7 +121,7 @@ class Names:
 
     def _register(self, name: str) -> Reg:
         key = self._key(name)
-        dtype = self.facts.types.get(key, INT32)
+        dtype = self.facts.register_type(key)
         if key not in self.registers or self.registers[key].dtype is not dtype:
             self.registers[key] = emitter().register(dtype, mutable=True)
         return self.registers[key]

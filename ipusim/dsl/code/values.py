@@ -3,7 +3,7 @@
 import math
 import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,20 +15,30 @@ from ipusim.errors import TraceError
 from ipusim.ir.arithmetic import Arithmetic, Number, Operand, natural_type
 from ipusim.ir.builder import Builder
 from ipusim.ir.code import Atom, Buffer, Check, Const, Reg, Store
-from ipusim.ir.types import INT32, INT64, DType, DTypeLike, as_dtype
+from ipusim.ir.types import FLOAT32, INT32, INT64, DType, DTypeLike, as_dtype
+from ipusim.ir.untyped import is_wide, precision_among, rounds_in_float32, working_precision
 
 _active = threading.local()
 ZERO = Const(0, INT32)
 
+# The places at which an untyped float was rounded: source lines, and the keys of names.
+Origins = frozenset[Hashable]
+
 
 class Emitter(Builder):
-    """The kernel that is being written."""
+    """The kernel that is being written.
 
-    def __init__(self, first_id: int, workers: int, kind: str) -> None:
+    `precisions` has the origins whose untyped floats must be wider than float32, as earlier passes found. `wanted`
+    collects what this pass finds.
+    """
+
+    def __init__(self, first_id: int, workers: int, kind: str, precisions: dict[Hashable, DType]) -> None:
         super().__init__(first_id)
         self.arithmetic = Arithmetic(self, c_like=True)
         self.workers, self.kind = workers, kind
         self.worker: Reg | None = None
+        self.precisions = precisions
+        self.wanted = dict(precisions)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -47,20 +57,25 @@ def emitter() -> Emitter:
 
 
 class Value(Operators):
-    """A number in a register."""
+    """A number in a register.
 
-    def __init__(self, atom: Atom) -> None:
+    An untyped float, as `ir/untyped.py` defines it, has `origins`. They are empty if float32 holds it exactly. It shows
+    as a float32, even where its register is wider.
+    """
+
+    def __init__(self, atom: Atom, origins: Origins | None = None) -> None:
         self.atom = atom
+        self.origins = origins
 
     @property
     def dtype(self) -> DType:
-        return self.atom.dtype
+        return self.atom.dtype if self.origins is None else FLOAT32
 
     def astype(self, dtype: DTypeLike) -> "Value":
         return cast(self, as_dtype(dtype))
 
     def view(self, dtype: DTypeLike) -> "Value":
-        return Value(emitter().arithmetic.bitcast(self.atom, as_dtype(dtype)))
+        return Value(emitter().arithmetic.bitcast(cast(self, self.dtype).atom, as_dtype(dtype)))
 
     def __getitem__(self, index: Any) -> "Value":
         if isinstance(index, int) and index == 0:
@@ -206,25 +221,108 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, Value | Array | Span)
 
 
-def operand(value: Any) -> Operand:
+def number(value: Any) -> Value | Const | Number:
+    """What a codelet can compute with. A scalar tensor is loaded."""
     value = value[0] if isinstance(value, Array) and value.scalar else plain_number(value)
-    if isinstance(value, Value):
-        return value.atom
     if isinstance(value, Array):
         raise TraceError(f"'{value.label}' is an array. A codelet works on its elements: write {value.label}[i].")
     if isinstance(value, View):
         raise TraceError(f"tensor '{value.name}' must be passed to the codelet as an argument.")
-    if not isinstance(value, Const | Number):
+    if not isinstance(value, Value | Const | Number):
         raise TraceError(f"a number is needed here, not {type(value).__name__}.")
     return value
 
 
+def operand(value: Any, precision: DType = FLOAT32) -> Operand:
+    """A number for the arithmetic. An untyped float is asked to have `precision`, and is narrowed if it has more."""
+    value = number(value)
+    if not isinstance(value, Value):
+        return value
+    if value.origins is None:
+        return value.atom
+    _ask_for(value.origins, precision)
+    too_wide = precision_among([value.atom.dtype, precision]) is not precision
+    return emitter().arithmetic.cast(value.atom, precision) if too_wide else value.atom
+
+
+def stand_in(value: Value | Const | Number) -> Operand:
+    """An operand of the type that a number shows, to work out types with."""
+    return Reg(0, value.dtype) if isinstance(value, Value) else value
+
+
+def is_typed_float(value: Value | Const | Number) -> bool:
+    """Whether a number is a float with a type of its own."""
+    if isinstance(value, Value):
+        return value.dtype.is_float and value.origins is None
+    return isinstance(value, Const) and value.dtype.is_float
+
+
+def origins_of(name: str, numbers: Sequence[Value | Const | Number]) -> Origins:
+    """Those of the untyped float that an operator makes of these numbers, on the current line."""
+    inherited = frozenset().union(*(value.origins for value in numbers if isinstance(value, Value) and value.origins))
+    if inherited or rounds_in_float32(name, [stand_in(value) for value in numbers]):
+        return inherited | {emitter().where}
+    return inherited
+
+
+def holder_for(choices: Sequence[Value | Const | Number], dtype: DType) -> tuple[DType, Origins | None]:
+    """The register's type and the origins of a value that shows as `dtype`, and is one of `choices`."""
+    if dtype is not FLOAT32 or any(map(is_typed_float, choices)):
+        return dtype, None
+    origins = origins_of("where", choices)
+    return _precision_here(origins), origins
+
+
 def apply(name: str, *operands: Any) -> Value:
-    return Value(emitter().arithmetic(name, *map(operand, operands)))
+    """The result of an operator, by its NumPy name."""
+    out = emitter()
+    values = [number(value) for value in operands]
+    conditions = [operand(values.pop(0))] if name == "where" else []
+    typed = [value.dtype for value in values if not isinstance(value, Number) and is_typed_float(value)]
+    if typed:
+        precision = precision_among(typed)
+        return Value(out.arithmetic(name, *conditions, *[operand(value, precision) for value in values]))
+
+    origins = origins_of(name, values)
+    precision = working_precision(name, _precision_here(origins))
+    if is_wide(precision) and _gives_float(name, conditions, values):
+        # A plain exponent lets `x ** 2` be a product.
+        args = [x if name == "power" and isinstance(x, Number) else cast(x, precision).atom for x in values]
+    else:
+        # Untyped floats that are compared must be equally precise, or 0.1 would differ from 0.1.
+        registers = [value.atom.dtype for value in values if isinstance(value, Value)]
+        precision = precision_among(registers)
+        if is_wide(precision) and _gives_float(name, conditions, values):
+            precision = FLOAT32
+        args = [operand(value, precision) for value in values]
+    result = out.arithmetic(name, *conditions, *args)
+    return Value(result, origins if result.dtype.is_float else None)
 
 
 def cast(value: Any, dtype: DType) -> Value:
-    return Value(emitter().arithmetic.cast(operand(value), dtype))
+    """A number with a type of its own."""
+    value = number(value)
+    if isinstance(value, Value):
+        _ask_for(value.origins or frozenset(), dtype)
+        return Value(emitter().arithmetic.cast(value.atom, dtype))
+    return Value(emitter().arithmetic.cast(value, dtype))
+
+
+def _ask_for(origins: Origins, precision: DType) -> None:
+    if is_wide(precision):
+        wanted = emitter().wanted
+        for origin in origins:
+            wanted[origin] = precision_among([wanted.get(origin, FLOAT32), precision])
+
+
+def _precision_here(origins: Origins) -> DType:
+    """The precision in which the current line makes an untyped float with these origins."""
+    return emitter().precisions.get(emitter().where, FLOAT32) if origins else FLOAT32
+
+
+def _gives_float(name: str, conditions: list[Operand], values: list[Value | Const | Number]) -> bool:
+    scratch = Arithmetic(Builder(), c_like=True)
+    return scratch(name, *conditions, *map(stand_in, values)).dtype.is_float
 
 
 def integer(value: Any, what: str) -> Atom:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ipusim.dsl import DType, Program, Tensor, output, refuse, stage, tensor
+from ipusim.dsl.elementwise import given_shape, regular_array
 from ipusim.errors import InputError
 from ipusim.machine import Machine
 from ipusim.ops._boxes import converted_as_stored
@@ -110,7 +111,7 @@ def missing(routine: str) -> MissingRoutineError:
 
 def _check(routine: str, settings: tuple[Any, ...], operands: dict[str, tuple[Any, str]]) -> None:
     for setting in settings:
-        if np.ndim(setting) or not _is_real(setting):
+        if given_shape(setting) or not _is_real(setting):
             raise refuse(f"the factors of {routine} are single real numbers, not {setting!r}.")
     lengths = {"5": 5}
     for name, (value, axes) in operands.items():
@@ -125,7 +126,7 @@ def _check(routine: str, settings: tuple[Any, ...], operands: dict[str, tuple[An
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value, Tensor) or np.asarray(value).dtype.kind in "biuf"
+    return isinstance(value, Tensor) or regular_array(value).dtype.kind in "biuf"
 
 
 def _has_tensors(*values: Any) -> bool:

@@ -114,7 +114,7 @@ def convolution_filter_gradient(
 
 
 def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = as_tensor(a, beside=b), as_tensor(b, beside=a)
     return converted_as_stored(a, common_type(a, b)), converted_as_stored(b, common_type(a, b))
 
 

@@ -58,7 +58,7 @@ def matmul(
     float16 and float32 use the matrix unit. Sums of float16 are kept in float32 unless `partials` is float16.
     `plan` replaces the choice of `plan_matmul`, to which `memory` goes.
     """
-    a, b = as_tensor(a), as_tensor(b)
+    a, b = as_tensor(a, beside=b), as_tensor(b, beside=a)
     shape, dtype = _result_shape(a, b), common_type(a, b)
     if out is None and accumulate:
         raise refuse("accumulate=True adds the product to a tensor. Name that tensor with out=.")

@@ -35,7 +35,8 @@ def triangular_solve(
 
     `b` is a vector or a matrix, and leading axes broadcast. A zero on the diagonal gives infinities or NaN.
     """
-    a, b = as_matrices("triangular_solve", a, square=True), as_tensor(b)
+    a = as_matrices("triangular_solve", as_tensor(a, beside=b), square=True)
+    b = as_tensor(b, beside=a)
     given, vector = b.shape, b.ndim == 1
     if not b.ndim or b.shape[-2 if left and not vector else -1] != a.shape[-1]:
         raise refuse(f"cannot solve {'a @ x' if left else 'x @ a'} = b for a of shape {a.shape} and b of {given}.")

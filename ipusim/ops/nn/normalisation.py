@@ -93,7 +93,7 @@ def _moments(x: Tensor, axes: Axes) -> tuple[Any, Any, Any]:
 
 
 def _like(x: Tensor, parameter: Any) -> Any:
-    return converted(as_tensor(parameter), working_type(x.dtype))
+    return converted(as_tensor(parameter, beside=x), working_type(x.dtype))
 
 
 def _all_but_last(x: Tensor) -> Axes:

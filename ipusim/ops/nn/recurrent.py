@@ -55,7 +55,7 @@ def gru(
 class _Layer:
     def __init__(self, op: str, gates: int, x: Any, input_weights: Any, hidden_weights: Any, bias: Any) -> None:
         x = as_floats(op, x)
-        W, U = (converted(as_floats(op, each), x.dtype) for each in (input_weights, hidden_weights))
+        W, U = (converted(as_floats(op, each, beside=x), x.dtype) for each in (input_weights, hidden_weights))
         if x.ndim != 3 or U.ndim != 2 or not x.size or not U.size:
             raise refuse(f"{op} needs x as (steps, batch, features) and matrices of weights, not {x.shape}, {U.shape}.")
         (self.steps, self.batch, features), self.hidden = x.shape, len(U)
@@ -70,7 +70,7 @@ class _Layer:
         if value is None:
             return 0
         expect_shape(self.op, what, value, (self.width,))
-        return converted(as_floats(self.op, value), self.dtype)
+        return converted(as_floats(self.op, value, beside=self.weights), self.dtype)
 
     def state(self, value: Any) -> Tensor:
         if value is not None:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.dsl import DType, Tensor, float16, float32, matrix_multiply, refuse
+from ipusim.dsl.elementwise import regular_array
 from ipusim.ops._arguments import whole_number
 
 # Smaller blocks would leave most of the matrix unit idle.
@@ -24,7 +25,7 @@ def as_blocks(op: str, matrix: Any, block: Any) -> sparse.bsr_array:
     """A copy with sorted blocks, and repeated entries added up."""
     if isinstance(matrix, Tensor):
         raise refuse(f"{op} needs a SciPy sparse matrix or a NumPy array, whose pattern the host can read.")
-    matrix = matrix if sparse.issparse(matrix) else np.asarray(matrix)
+    matrix = matrix if sparse.issparse(matrix) else regular_array(matrix)
     if matrix.dtype.kind not in "biuf":
         raise refuse(f"{op} needs real values, not {matrix.dtype}.")
     sides = block_shape(op, block, matrix.shape)

@@ -37,7 +37,7 @@ def matmul(a: Any, b: Any, *, transpose: bool = False) -> Tensor:
             f"{type(a).__name__} and {type(b).__name__}."
         )
     matrix, dense = (a, b) if on_left else (b, a)
-    x = converted(as_tensor(dense), matrix.dtype)
+    x = converted(as_tensor(dense, beside=matrix), matrix.dtype)
     # x A is the transpose of A' x'.
     transposed = bool(transpose) == on_left
     if x.ndim not in (1, 2) or x.shape[0 if on_left else -1] != matrix.shape[not transposed]:
