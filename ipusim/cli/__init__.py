@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ipusim import __version__
-from ipusim.cli import doctor, fit, jobs, report, reprice, schema, solve, sweep, validate
+from ipusim.cli import doctor, dump, fit, jobs, report, reprice, schema, solve, sweep, validate
 from ipusim.errors import IpusimError
 
 __all__ = ["main"]
@@ -15,7 +15,7 @@ __all__ = ["main"]
 def main() -> None:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for commands in (solve, report, fit, sweep, reprice, schema, jobs, doctor, validate):
+    for commands in (solve, report, fit, dump, sweep, reprice, schema, jobs, doctor, validate):
         commands.register(app)
     try:
         app(prog_name="ipusim")

@@ -20,6 +20,7 @@ from ipusim.machine import Machine
 
 _LIBRARY_FOLDERS = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "ops"))
 _tracing = threading.local()
+_watchers: list[Callable[["Program"], None]] = []
 
 
 @dataclass(eq=False)
@@ -68,15 +69,20 @@ class Program:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         _tracing.program = self._outer
-        block, self._blocks, self._stage = self._blocks[0], [], ()
+        block = self._blocks[0]
+        self._blocks = []
+        self._stage = ()
         if kind is None:
             self._graph.main += block.steps
+            for watcher in _watchers:
+                watcher(self)
         else:
             block.closed = True
             self._graph, self._channels, self._memo = self._before
 
     def _emit(self, step: Step) -> None:
-        step.stage, step.where = self._stage, caller()
+        step.stage = self._stage
+        step.where = caller()
         self._blocks[-1].steps.append(step)
         self._untyped.note_writes(self._blocks[-1].steps)
 
@@ -127,6 +133,16 @@ def current() -> Program:
     if program is None:
         raise refuse("tensors are built inside a program. Put this code under `with Program() as program:`.")
     return program
+
+
+@contextmanager
+def watching_traces(watcher: Callable[[Program], None]) -> Iterator[None]:
+    """Within this block, `watcher` gets each program at the end of a `with program:` that raised no error."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
 
 
 def user_frame() -> FrameType:

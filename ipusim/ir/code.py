@@ -14,8 +14,11 @@ The primitive operations, with what they do where hardware or LLVM leave it open
 - `LIBRARY_FUNCTIONS` call the host's C library. float16 is computed in float32 and rounded back.
 """
 
+import linecache
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ipusim.ir.types import DType
@@ -26,11 +29,24 @@ LIBRARY_FUNCTIONS = frozenset(
     "pow atan2 hypot fmod".split()
 )
 REDUCTION_LANES = 4
+_PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
 class Location(NamedTuple):
+    """A line of Python source."""
+
     file: str
     line: int
+
+    def shortened(self) -> "Location":
+        """ipusim's own files are named from the package down, and others from the working directory if in it."""
+        package = os.path.join(_PACKAGE_PARENT, "ipusim", "")
+        base = _PACKAGE_PARENT if self.file.startswith(package) else os.getcwd()
+        return Location(self.file.removeprefix(os.path.join(base, "")), self.line)
+
+    def text(self) -> str:
+        """The source on the line, or nothing if its file cannot be read."""
+        return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

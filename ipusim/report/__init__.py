@@ -1,5 +1,6 @@
 """What can be learnt from run records, and about solves without running them one by one."""
 
+from ipusim.report.dumping import dump
 from ipusim.report.fitting import Fit, fit
 from ipusim.report.page import write_page
 from ipusim.report.perfetto import write_trace
@@ -13,6 +14,7 @@ __all__ = [
     "Fit",
     "Record",
     "compare",
+    "dump",
     "fit",
     "plot_sweep",
     "reprice",

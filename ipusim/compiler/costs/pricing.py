@@ -1,12 +1,13 @@
-"""Applies a machine's prices to work and traffic. All results are whole tile cycles."""
+"""A machine's prices, applied to work and traffic. Results are whole tile cycles unless stated."""
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from ipusim.compiler.costs.work import PARTS, RESOURCES, matrix_panels
+from ipusim.compiler.costs.work import PARTS, RESOURCES, Sizes, matrix_panels
 from ipusim.compiler.traffic import FRAGMENTS, LOCAL, RECEIVED, SENT, Traffic
+from ipusim.ir.program import HostCall, Transfer
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
 from ipusim.machine.topology import link_seconds
@@ -24,45 +25,70 @@ def compute_cycles(work: np.ndarray, machine: Machine) -> np.ndarray:
     return np.ceil(cycles * (_SLACK / PARTS)).astype(np.int64)
 
 
-def matrix_cycles(m: Any, n: Any, k: Any, dtype: DType, machine: Machine) -> Any:
-    """The matrix unit's time for an m by k times a k by n matrix, without the launch. The sizes may be arrays."""
-    panels, per_row = matrix_panels(n, k, dtype)
-    return panels * (machine.compute.matrix_panel + m * per_row * _price(f"matrix_{dtype}", machine))
+def matrix_cycles(m: Sizes, n: Sizes, k: Sizes, dtype: DType, machine: Machine) -> float | np.ndarray:
+    """The matrix unit's time for an m by k times a k by n matrix, unrounded and without the launch."""
+    panels, multiply_adds_per_row = matrix_panels(n, k, dtype)
+    streaming = m * multiply_adds_per_row * _price(f"matrix_{dtype}", machine)
+    return panels * (machine.compute.matrix_panel + streaming)
 
 
 def exchange_cycles(traffic: Traffic | None, machine: Machine) -> int:
-    """The busiest tile, which sends and receives at once, and then the busiest link between IPUs."""
+    """The time of the busiest tile, which sends and receives at once, and then of the busiest link between IPUs."""
     if traffic is None:
         return 0
-    costs, loads = machine.exchange, traffic.loads
+    costs = machine.exchange
+    loads = traffic.loads
     moving = np.maximum(loads[:, SENT], loads[:, RECEIVED]) / (costs.tile_rate * costs.efficiency)
-    busiest = (moving + loads[:, LOCAL] / costs.local_copy_rate + loads[:, FRAGMENTS] * costs.fragment).max()
-    between_ipus = link_seconds(traffic.links, machine) * machine.clock
-    return math.ceil((busiest + (costs.latency if traffic.bytes else 0) + between_ipus) * _SLACK)
+    copying = loads[:, LOCAL] / costs.local_copy_rate
+    addressing = loads[:, FRAGMENTS] * costs.fragment
+    busiest_tile = (moving + copying + addressing).max()
+    latency = costs.latency if traffic.bytes else 0
+    busiest_link = link_seconds(traffic.links, machine) * machine.clock
+    return math.ceil((busiest_tile + latency + busiest_link) * _SLACK)
 
 
 def sync_cycles(traffic: Traffic | None, machine: Machine) -> int:
-    """IPUs wait for each other only when they exchange data: then all do, from the lowest to the highest of them."""
+    """The barrier that ends a superstep.
+
+    IPUs wait for each other only when they exchange data: then all do, from the lowest to the highest of them.
+    """
+    costs = machine.exchange
     if traffic is None or not len(traffic.links):
-        return math.ceil(machine.exchange.sync)
-    ipus = 1 + int(np.ptp(traffic.links[:, :2]))
-    return math.ceil(machine.exchange.global_sync + machine.exchange.sync_per_ipu * ipus)
+        return math.ceil(costs.sync)
+    linked_ipus = traffic.links[:, :2]
+    waiting_ipus = int(linked_ipus.max() - linked_ipus.min()) + 1
+    return math.ceil(costs.global_sync + costs.sync_per_ipu * waiting_ipus)
+
+
+def transferred(step: Transfer | HostCall) -> tuple[int, Literal["host", "remote"]]:
+    """The bytes that a step moves, and the memory at whose speed they move."""
+    if isinstance(step, HostCall):
+        return sum(variable.nbytes for variable in step.values + step.results), "host"
+    elements = min(step.source.layout.size, step.target.layout.size)
+    touches_host = "host" in (step.source.space, step.target.space)
+    return elements * step.source.dtype.itemsize, "host" if touches_host else "remote"
 
 
 def transfer_cycles(size: int, memory: str, machine: Machine) -> int:
-    """Moving `size` bytes to or from "host" or "remote" memory."""
-    latency, rate = (getattr(machine.exchange, f"{memory}_{name}") for name in ("latency", "rate"))
-    return math.ceil((latency + size / rate) * machine.clock * _SLACK)
+    """The time to move `size` bytes to or from "host" or "remote" memory."""
+    costs = machine.exchange
+    if memory == "host":
+        seconds = costs.host_latency + size / costs.host_rate
+    else:
+        seconds = costs.remote_latency + size / costs.remote_rate
+    return math.ceil(seconds * machine.clock * _SLACK)
 
 
 def _price(resource: str, machine: Machine) -> float:
     """Tile cycles for one operation. A worker issues once in `machine.workers` tile cycles."""
     costs = machine.compute
     if resource in ("matrix_float16", "matrix_float32"):
-        return 1 / float(getattr(costs, resource))
+        multiply_adds_per_cycle = float(getattr(costs, resource))
+        return 1 / multiply_adds_per_cycle
     if resource in ("vertex_launch", "worker_launch", "matrix_panel"):
+        # The whole tile pays these, so the machine gives them in tile cycles.
         return float(getattr(costs, resource))
     if costs.native_float64 and resource.startswith("float64"):
-        native = {"float64_divide": 2 * costs.divide, "float64_function": costs.library_function}
-        return native.get(resource, 1) * machine.workers
+        slow_in_hardware = {"float64_divide": 2 * costs.divide, "float64_function": costs.library_function}
+        return slow_in_hardware.get(resource, 1) * machine.workers
     return float(getattr(costs, resource)) * machine.workers

@@ -10,7 +10,6 @@ busier pipeline alone counts, as `library_issue`.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -46,6 +45,8 @@ RESOURCES = tuple(_NOMINAL)
 NOMINAL_CYCLES = np.array(list(_NOMINAL.values()), np.int64)
 PARTS = 4
 
+Sizes = int | np.ndarray
+
 PANEL_COLUMNS, PANEL_DEPTH_BYTES = 16, 32
 # Instructions that work out a loop's count and start it, and that find a worker's share of a range.
 LOOP_SETUP, SHARE_SETUP = 2, 6
@@ -62,7 +63,7 @@ def work_of(**amounts: int) -> np.ndarray:
     return np.array([amounts.get(resource, 0) * PARTS for resource in RESOURCES], np.int64)
 
 
-def matrix_panels(n: Any, k: Any, dtype: DType) -> tuple[Any, int]:
+def matrix_panels(n: Sizes, k: Sizes, dtype: DType) -> tuple[Sizes, int]:
     """Into how many panels the matrix unit cuts a k by n matrix, and the multiply-adds of one with one row."""
     depth = PANEL_DEPTH_BYTES // dtype.itemsize
     return -(-n // PANEL_COLUMNS) * -(-k // depth), PANEL_COLUMNS * depth
@@ -128,7 +129,8 @@ class KernelWork:
 def panels_of(product: code.MatrixMultiply) -> tuple[int, int]:
     n, k = product.args[4:]
     assert isinstance(n, Const) and isinstance(k, Const)
-    return matrix_panels(int(n.value), int(k.value), product.a.dtype)
+    panels, per_row = matrix_panels(int(n.value), int(k.value), product.a.dtype)
+    return int(panels), per_row
 
 
 def spread_work(kernel: Block, workers: int) -> Callable[[np.ndarray], np.ndarray]:
