@@ -7,7 +7,6 @@ something is left to clear it away when the caller is killed.
 import json
 import os
 import re
-import select
 import site
 import socket
 import subprocess
@@ -15,6 +14,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
+from multiprocessing.connection import wait as wait_for_input
 from pathlib import Path
 
 import psutil
@@ -87,7 +87,7 @@ class Head:
     def wait_until_ready(self) -> None:
         assert self._process.stdout is not None
         # Ray would wait for up to a minute for a server that has died.
-        while not select.select([self._process.stdout], [], [], 0.1)[0]:
+        while not wait_for_input([self._process.stdout.fileno()], 0.1):
             if server := self._dead_server():
                 raise self._failure(f"its {server} ended at once{self._last_words(server)}")
         reply = json.loads(self._process.stdout.readline() or '{"error": "its process was killed"}')
