@@ -4,6 +4,7 @@ import socket
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from ipusim.backends.interface import Cancelled
 from ipusim.errors import LostError
 from ipusim.options import RunOptions
 from ipusim.runtime.crew import Report, Window
@@ -86,7 +87,11 @@ class Leader(Team):
     def run(self, window: Window) -> Report:
         report = super().run(window)
         if self._transport and not report.error:
-            self._transport.confirm()
+            try:
+                self._transport.confirm()
+            except Cancelled as cancellation:
+                # Raised, it would hide the failure on another node that it follows.
+                report.error = cancellation
         return report
 
     def cancel(self) -> None:

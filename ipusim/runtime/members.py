@@ -6,7 +6,9 @@ that object. On Ray a member is an actor. In process it is a thread, so the same
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 from ipusim.errors import LostError
@@ -103,18 +105,32 @@ def watch(
     Members that are still busy are pinged. One that leaves a ping unanswered for `patience` seconds is lost.
     """
     pending = dict(zip(calls, members, strict=True))
+    # `concurrent.futures.wait` would go through all the calls again for each answer.
+    ended: SimpleQueue[Future[Answer]] = SimpleQueue()
+    for call in calls:
+        call.add_done_callback(ended.put)
     pulses = _Pulses(patience)
     tick = time.monotonic() + _TICK_SECONDS
     while pending:
         now = time.monotonic()
         wake = min(tick, alarm) if alarm is not None and alarm > now else tick
-        done, _ = wait(pending, max(wake - now, 0), FIRST_COMPLETED)
+        done = _take_all(ended, max(wake - now, 0))
         for call in done:
             del pending[call]
         yield [call.result() for call in done]
         if time.monotonic() >= tick:
             pulses.take(list(pending.values()))
             tick = time.monotonic() + _TICK_SECONDS
+
+
+def _take_all(ended: SimpleQueue[Future[Answer]], seconds: float) -> list[Future[Answer]]:
+    """All that is in the queue, after waiting for at most this long for the first."""
+    taken = []
+    with suppress(Empty):
+        taken.append(ended.get(timeout=seconds))
+    while not ended.empty():
+        taken.append(ended.get())
+    return taken
 
 
 class _Pulses:
@@ -127,9 +143,10 @@ class _Pulses:
     def take(self, members: Sequence[Member[object]]) -> None:
         for member in members:
             ping, age = self._pings.get(member, (None, 0))
-            if ping is None or ping.done():
+            if ping is None or (ping.done() and ping.exception() is None):
                 self._pings[member] = member.ping(), 0
             elif age + 1 < self._patience:
-                self._pings[member] = ping, age + 1
+                # A ping that has failed, as on a refused connection, is no sign of life, and is sent again.
+                self._pings[member] = member.ping() if ping.done() else ping, age + 1
             else:
                 raise LostError(f"{member.label} was lost: it has not answered for {self._patience} s.")

@@ -98,8 +98,8 @@ class _Linker:
             return
         for connection in self._proven.values():
             connection.close()
-        # Those that this node dialled come last, and say more.
-        peer = max(missing)
+        # A peer that this node dialled says more, above all one that gave an error.
+        peer = max(self._problems or missing)
         here, port = self._listener.getsockname()[:2]
         there = self._peers[peer]
         problem = self._problems.get(peer, f"no answer in {LINK_SECONDS} s")
@@ -151,8 +151,8 @@ class _Linker:
             await _write(connection, self._proof(b"dialler", peer, hello, challenge))
             self._keep(peer, purpose, connection)
         except OSError as error:
+            # The other links are still made: their peers would otherwise report a fault that is not theirs.
             self._problems[peer] = "connection refused" if isinstance(error, ConnectionRefusedError) else str(error)
-            self._complete.set()
         finally:
             self._close_unless_kept(connection)
 
@@ -161,13 +161,12 @@ class _Linker:
         return hmac.digest(self._secret, role + listening_node.to_bytes(4) + hello + challenge, "sha256")
 
     def _keep(self, peer: int, purpose: int, connection: socket.socket) -> None:
-        if purpose == _DATA:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        else:
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name, value in _KEEP_ALIVE.items():
-                if hasattr(socket, name):  # Linux and macOS name the first differently.
-                    connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # On the data connection, the probes keep a firewall from forgetting it while the run is paused.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEP_ALIVE.items():
+            if hasattr(socket, name):  # Linux and macOS name the first differently.
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         self._proven.setdefault((peer, purpose), connection)
         if len(self._proven) == len(_PURPOSES) * len(self._peers):
             self._complete.set()
