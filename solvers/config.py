@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Protocol, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -13,24 +13,20 @@ from ipusim.documents import is_ignored_key, locate, nearest, read_document
 from ipusim.errors import InputError
 from ipusim.machine.model import MAX_TILES
 
-if TYPE_CHECKING:
-    from .methods.base import Solver
-
 MAX_NESTING = 8
 MAX_COUNT = 2**31 - 1
 _MATRIX_SUFFIXES = (".mtx", ".npz", ".parquet", ".rb", ".rsa", ".rua", ".tar")
 
 FloatType = Literal["float32", "twofloat32", "float64"]
+WorkingType = Literal["float16", "float32", "twofloat32", "float64"]
 Multicolor = bool | Literal["on", "off", "auto"]
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Positive = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Tolerance = Annotated[float, Field(ge=0)]
 ConstantOrFile = Annotated[float | str | None, Field(union_mode="left_to_right")]
 
-SOLVER_TYPES: dict[str, type["Solver"]] = {}
-
 _Model = TypeVar("_Model", bound="Options")
-_SolverClass = TypeVar("_SolverClass", bound=type["Solver"])
+_SolverClass = TypeVar("_SolverClass", bound=type["Configurable"])
 
 
 class Options(BaseModel):
@@ -55,7 +51,9 @@ class SolverConfig(Options):
     """The keys of every solver. A field of this type in a subclass holds a nested solver."""
 
     type: str
-    working_type: FloatType | None = option(None, "Type of the arithmetic. Default: the parent's, or float32.")
+    working_type: WorkingType | None = option(
+        None, "Type of the arithmetic; float16 only for nested solvers. Default: the parent's, or float32."
+    )
 
 
 class IterativeConfig(SolverConfig):
@@ -93,12 +91,22 @@ class RunConfig(Options):
     scaling: Literal["none", "equilibrate", "match"] = option(
         "none", "Scale rows and columns by powers of two; match also permutes large entries onto the diagonal."
     )
+    row_scaled_tolerance: Tolerance = option(
+        0, "The relative residual must be at most this too when each row is divided by its own size. 0 is off."
+    )
     b: ConstantOrFile = option(None, "The right-hand side: a constant or a file.")
     x: ConstantOrFile = option(None, "A solution from which b is computed: a constant or a file. Default: 1.")
     x0: ConstantOrFile = option(None, "The initial guess: a constant or a file. Default: 0.")
     profile_directory: str | None = option(None, "Where to write the run's record; may hold %matrix% and %tiles%.")
 
 
+class Configurable(Protocol):
+    """What the registry knows of a solver's class."""
+
+    Config: ClassVar[type[SolverConfig]]
+
+
+SOLVER_TYPES: dict[str, type[Configurable]] = {}
 ConfigLike = str | Path | Mapping[str, Any] | RunConfig | None
 
 

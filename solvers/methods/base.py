@@ -44,7 +44,8 @@ class Solver(ABC):
         inherited: DType = float32,
         outermost: bool = False,
     ) -> "Solver":
-        return SOLVER_TYPES[config.type](config, A, context, path, inherited, outermost)
+        kind: Any = SOLVER_TYPES[config.type]
+        return kind(config, A, context, path, inherited, outermost)
 
     def setup(self) -> None:  # noqa: B027
         """Make nested solvers, and trace what is done once for a matrix."""
