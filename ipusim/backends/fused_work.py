@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ipusim.backends.interface import Launch
-from ipusim.compiler.costs.work import spread_work
+from ipusim.compiler.costs.instructions import spread_work
 from ipusim.ir.code import Const, Size, Spread
 
 

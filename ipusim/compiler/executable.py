@@ -11,9 +11,10 @@ from ipusim.machine import Machine
 
 @dataclass(eq=False)
 class Superstep(Step):
-    """Compute, exchange, sync. Besides work on replicated values, the compute phase runs at most one kernel.
+    """One round of compute, exchange and sync.
 
-    `phases` lists the kernels in order, each after the declarations that it needs, and then any exchange.
+    `phases` lists the kernels in order, each after the declarations that it needs, and then any exchange. Besides
+    kernels on replicated values, there is at most one.
     """
 
     phases: tuple[Declare | Compute | Exchange, ...]
@@ -29,8 +30,12 @@ class Superstep(Step):
 
     @property
     def name(self) -> str:
-        computes = sorted(self.computes, key=lambda compute: compute.tiles is not None)
-        return computes[-1].kernel.name if computes else "exchange"
+        """The name of its kernel on distributed data, or else of its last kernel."""
+        computes = self.computes
+        if not computes:
+            return "exchange"
+        distributed = [compute for compute in computes if compute.tiles is not None]
+        return (distributed or computes)[-1].kernel.name
 
 
 @dataclass(eq=False)
@@ -69,7 +74,10 @@ class Return(Step):
 
 @dataclass(frozen=True)
 class Position:
-    """With the memory, this is all that a run needs to go on."""
+    """A place in a run: the next step, the stack of counts and return addresses, and the supersteps done.
+
+    With the memory, this is all that a run needs to go on.
+    """
 
     step: int = 0
     stack: tuple[int, ...] = ()
@@ -78,9 +86,10 @@ class Position:
 
 @dataclass(frozen=True)
 class MemoryUse:
-    """Bytes on each tile: `overhead` for stack and code, and `peak` with the most live data that it ever holds.
+    """A program's use of tile memory, in bytes.
 
-    `fullest` gives, for each step, the bytes on the tile that is fullest then.
+    For each tile, `overhead` is its stack and code, and `peak` is that plus the most live data that it ever holds.
+    For each step, `fullest` is the use of the tile that is fullest then.
     """
 
     overhead: np.ndarray
@@ -90,7 +99,11 @@ class MemoryUse:
 
 @dataclass(frozen=True)
 class Executable:
-    """`live[s]` has bit v set if variable v needs its memory at step s. Variables with one slot take turns in it."""
+    """A compiled program: a flat list of steps, and where its variables lie.
+
+    `live[s]` has bit v set if variable v needs its memory at step s. Variables with the same number in `slots` take
+    turns in one piece of memory. `written` has those that any step writes.
+    """
 
     machine: Machine
     tiles: int
@@ -106,10 +119,14 @@ class Executable:
     @property
     def data_bytes(self) -> int:
         """The host memory that all tiles' data takes."""
-        return sum({slot: v.layout.size * v.dtype.itemsize for v, slot in self.slots.items()}.values())
+        slot_sizes = {slot: variable.nbytes for variable, slot in self.slots.items()}
+        return sum(slot_sizes.values())
 
     def is_constant(self, variable: Variable) -> bool:
+        """Whether a variable keeps throughout a run the value that it is given before it."""
         return variable.pinned and variable not in self.written
 
     def live_at(self, step: int) -> list[Variable]:
-        return [variable for variable in self.slots if self.live[step] >> variable.id & 1]
+        """The variables that are in tile memory at a step."""
+        live = self.live[step]
+        return [variable for variable in self.slots if (live >> variable.id) & 1]

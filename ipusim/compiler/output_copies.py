@@ -1,30 +1,44 @@
-"""An output is traced as a copy. If nothing writes the tensor afterwards, the tensor itself will do."""
+"""The pass that saves the copy of an output.
+
+An output is traced as a copy. If nothing writes the tensor afterwards, the tensor itself will do. Without this, a
+tensor that fills more than half of its tiles' memory could not be an output.
+"""
 
 from dataclasses import replace
 
-from ipusim.ir.program import Call, Graph, Map, Read, Step, Variable, all_steps
+from ipusim.ir.program import Graph, Map, Read, Step, Variable, all_steps
 
 
 def without_needless_copies(graph: Graph) -> Graph:
-    """Otherwise a tensor that fills more than half of its tiles' memory could not be an output."""
-    copies, originals = set(graph.outputs.values()), dict[Variable, Variable]()
+    copied = set(graph.outputs.values())
+    # The steps that might go, each with the variable that would then be the output.
+    candidates: dict[Step, Variable] = {}
+    for step in graph.main:
+        if isinstance(step, Map) and step.out in copied and (original := _copied_whole(step)):
+            candidates[step] = original
+
+    needless: set[Step] = set()
+    originals: dict[Variable, Variable] = {}
     written_later: set[Variable] = set()
-    seen_functions: set[int] = set()
-
-    def note_writes(body: list[Step]) -> None:
-        for step in all_steps(body):
+    # Going backwards, a function is entered at its last call, which is the one that counts.
+    for step in all_steps(reversed(graph.main), graph.functions):
+        if not candidates:
+            break
+        original = candidates.pop(step, None)
+        if isinstance(step, Map) and original and original not in written_later:
+            needless.add(step)
+            originals[step.out] = original
+        else:
             written_later.update(step.writes())
-            if isinstance(step, Call) and step.function not in seen_functions:
-                seen_functions.add(step.function)
-                note_writes(graph.functions[step.function])
 
-    main: list[Step] = []
-    for step in reversed(graph.main):
-        if isinstance(step, Map) and step.out in copies and isinstance(read := step.operands[0], Read):
-            if read.variable not in written_later and read.variable.shape == step.out.shape:
-                originals[step.out] = read.variable
-                continue
-        main.append(step)
-        if len(originals) < len(copies):
-            note_writes([step])
-    return replace(graph, main=main[::-1], outputs={name: originals.get(v, v) for name, v in graph.outputs.items()})
+    main = [step for step in graph.main if step not in needless]
+    outputs = {name: originals.get(copy, copy) for name, copy in graph.outputs.items()}
+    return replace(graph, main=main, outputs=outputs)
+
+
+def _copied_whole(copy: Map) -> Variable | None:
+    """The variable that a copy reads, if it has the copy's shape."""
+    operand = copy.operands[0]
+    if isinstance(operand, Read) and operand.variable.shape == copy.out.shape:
+        return operand.variable
+    return None

@@ -1,11 +1,12 @@
-"""Adds counters to a codelet, so that running it tells how much work it did."""
+"""The counters that are added to a codelet, so that running it tells how much work it did."""
 
 import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ipusim.compiler.costs.work import NOMINAL_CYCLES, KernelWork, panels_of, work_of
+from ipusim.compiler.costs.instructions import KernelWork
+from ipusim.compiler.costs.work import NOMINAL_CYCLES, panels_of, work_of
 from ipusim.ir.builder import Builder
 from ipusim.ir.code import (
     Atom,
@@ -23,7 +24,8 @@ from ipusim.ir.code import (
 )
 from ipusim.ir.types import INT64
 
-_ZERO, _ONE = Const(0, INT64), Const(1, INT64)
+_ZERO = Const(0, INT64)
+_ONE = Const(1, INT64)
 
 
 @dataclass(frozen=True)
@@ -34,77 +36,129 @@ class Counted:
     work: np.ndarray
 
 
+@dataclass
+class _Counter:
+    """A register, and the work that each unit in it stands for."""
+
+    register: Reg
+    work: np.ndarray
+    # The workers share one matrix unit, so all their rows count, and not only those of the slowest worker.
+    counts_all_workers: bool = False
+
+
 def add_counters(body: Block) -> Counted:
-    counter = _Counter(body)
-    counted = counter.counted(body)
-    counter.work[0] = counter.work[0] + work_of(vertex_launch=1)
-    return Counted([*counted, Tally(tuple(counter.counters))], np.array(counter.work))
+    writer = _CounterWriter(body)
+    counted = writer.counted(body)
+    tally = Tally(tuple(counter.register for counter in writer.counters))
+    work = np.array([counter.work for counter in writer.counters])
+    # The first counter is that of the codelet's first statements, so it is 1 for every call.
+    work[0] += work_of(vertex_launch=1)
+    return Counted([*counted, tally], work)
 
 
-class _Counter(Builder):
+class _CounterWriter(Builder):
     def __init__(self, body: Block) -> None:
         super().__init__(first_free_id(body))
-        self.counters: list[Reg] = []
-        self.work: list[np.ndarray] = []
-        self._kernel = KernelWork(body)
+        self.counters: list[_Counter] = []
+        self._kernel_work = KernelWork(body)
         self._in_workers = False
-        self._matrix_rows: set[Reg] = set()
 
     def counted(self, body: Block, parent: Statement | None = None) -> Block:
-        """One counter for each run of statements that are always executed together."""
-        ends = [position + 1 for position, statement in enumerate(body[:-1]) if escapes([statement])]
-        with self.nested() as out:
-            for start, stop in zip([0, *ends], [*ends, len(body)], strict=True):
-                work = self._kernel.segment(body[start:stop], parent, opens_loop=not start)
+        """A copy of a block that stands directly in `parent`, with a counter for each of its segments."""
+        with self.nested() as copy:
+            for number, segment in enumerate(_segments(body)):
+                work = self._kernel_work.segment(segment, parent, is_first=number == 0)
                 if work.any() or not self.counters:
                     self._count(work, _ONE)
-                for statement in body[start:stop]:
-                    if isinstance(statement, Workers):
-                        self._slowest_worker(statement)
-                    else:
-                        out.append(rebuilt(statement, functools.partial(self.counted, parent=statement)))
-                    if isinstance(statement, MatrixMultiply):
-                        self._count_product(statement)
-        return out
+                for statement in segment:
+                    self._copy(statement)
+        return copy
+
+    def _copy(self, statement: Statement) -> None:
+        if isinstance(statement, Workers):
+            self._copy_workers(statement)
+            return
+        # `emit` would replace the statement's source line.
+        self.block.append(rebuilt(statement, functools.partial(self.counted, parent=statement)))
+        if isinstance(statement, MatrixMultiply):
+            self._count_product(statement)
 
     def _count_product(self, product: MatrixMultiply) -> None:
-        """The workers share the one matrix unit. Outside their section, a product starts them to feed it."""
-        panels, per_row = panels_of(product)
         if not self._in_workers:
+            # Outside their section, a product starts the workers to feed the matrix unit.
             self._count(work_of(worker_launch=1), _ONE)
-        rows = self.op("cast", product.args[3], dtype=INT64)
-        self._count(work_of(**{f"matrix_{product.a.dtype}": panels * per_row}), rows)
-        self._matrix_rows.add(self.counters[-1])
+        panels, multiply_adds = panels_of(product)
+        work_per_row = work_of(**{f"matrix_{product.a.dtype}": panels * multiply_adds})
+        *_, m, _n, _k = product.args
+        self._count(work_per_row, self.op("cast", m, dtype=INT64), counts_all_workers=True)
 
-    def _count(self, work: np.ndarray, amount: Atom) -> None:
-        self.counters.append(self.register(INT64, mutable=True))
-        self.work.append(work)
-        self._increase(self.counters[-1], amount)
+    def _copy_workers(self, section: Workers) -> None:
+        """Workers share the tile's time in fixed slots, so only the one with the most work counts.
 
-    def _increase(self, counter: Reg, amount: Atom) -> None:
-        self.assign(counter, self.op("add", counter, amount))
+        The code that this writes is:
 
-    def _slowest_worker(self, section: Workers) -> None:
-        """Workers share the tile's time in fixed slots, so only the one with the most work counts."""
-        first, self._in_workers = len(self.counters), True
-        body, self._in_workers = self.counted(section.body), False
-        places = [place for place in range(first, len(self.counters)) if self.counters[place] not in self._matrix_rows]
-        own, most = [self.counters[place] for place in places], self.register(INT64, mutable=True)
-        best = [self.register(INT64, mutable=True) for _ in own]
+            most = -1
+            for each worker:
+                counters = 0
+                the section's body, which increases the counters
+                if load(counters) > most:
+                    most = load(counters)
+                    slowest = counters
+            totals += slowest
+        """
+        first = len(self.counters)
+        self._in_workers = True
+        body = self.counted(section.body)
+        self._in_workers = False
+        counters = [counter for counter in self.counters[first:] if not counter.counts_all_workers]
+
+        most = self._new_integer()
+        slowest = [self._new_integer() for _ in counters]
         self.assign(most, Const(-1, INT64))
-        with self.nested() as each:
-            for counter in own:
-                self.assign(counter, _ZERO)
-            each += body
-            load: Atom = _ZERO
-            for counter, place in zip(own, places, strict=True):
-                weight = Const(int(self.work[place] @ NOMINAL_CYCLES), INT64)
-                load = self.op("add", load, self.op("mul", counter, weight))
-            with self.nested() as keep:
-                for target, value in zip([most, *best], [load, *own], strict=True):
-                    self.assign(target, value)
-            self.emit(If(self.op("gt", load, most), keep, []))
-        self.emit(replace(section, body=each))
-        for place, counter in zip(places, best, strict=True):
-            self.counters[place] = self.register(INT64, mutable=True)
-            self._increase(self.counters[place], counter)
+        with self.nested() as each_worker:
+            for counter in counters:
+                self.assign(counter.register, _ZERO)
+            each_worker += body
+            load = self._load_of(counters)
+            with self.nested() as remember:
+                self.assign(most, load)
+                for kept, counter in zip(slowest, counters, strict=True):
+                    self.assign(kept, counter.register)
+            self.emit(If(self.op("gt", load, most), remember, []))
+        self.emit(replace(section, body=each_worker))
+
+        # The section may run many times, and each resets its registers. So it is the totals that are tallied.
+        for kept, counter in zip(slowest, counters, strict=True):
+            counter.register = self._new_integer()
+            self._increase(counter.register, kept)
+
+    def _load_of(self, counters: list[_Counter]) -> Atom:
+        """The nominal cycles of what the counters hold."""
+        load: Atom = _ZERO
+        for counter in counters:
+            cycles_each = Const(int(counter.work @ NOMINAL_CYCLES), INT64)
+            cycles = self.op("mul", counter.register, cycles_each)
+            load = self.op("add", load, cycles)
+        return load
+
+    def _count(self, work: np.ndarray, amount: Atom, counts_all_workers: bool = False) -> None:
+        """Make a counter, and increase it at this point of the code."""
+        counter = _Counter(self._new_integer(), work, counts_all_workers)
+        self.counters.append(counter)
+        self._increase(counter.register, amount)
+
+    def _new_integer(self) -> Reg:
+        return self.register(INT64, mutable=True)
+
+    def _increase(self, register: Reg, amount: Atom) -> None:
+        self.assign(register, self.op("add", register, amount))
+
+
+def _segments(body: Block) -> list[Block]:
+    """The runs of statements that are always executed together. One ends where control may leave the block."""
+    segments: list[Block] = [[]]
+    for number, statement in enumerate(body, 1):
+        segments[-1].append(statement)
+        if number < len(body) and escapes([statement]):
+            segments.append([])
+    return segments

@@ -1,4 +1,7 @@
-"""What a tile's compiler could do with a kernel: fold addresses into loads, hoist invariants, use 64-bit vectors."""
+"""What a tile's compiler could do with a kernel: fold addresses into loads, hoist invariants, use 64-bit vectors.
+
+Nothing here changes a kernel. The answers only decide which of its statements are paid for, and how often.
+"""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -11,17 +14,37 @@ _LINEAR = {"add", "sub", "mul", "offset", "stride", "cast", "copy"}
 
 
 class VectorPlan(NamedTuple):
-    """`lanes` iterations share each instruction, but for `unaligned` accesses, which go element by element."""
+    """How a loop runs as vectors.
 
-    lanes: int = 1
-    unaligned: int = 0
+    `lanes` iterations share each instruction, but for `unaligned` accesses, which go element by element.
+    """
+
+    lanes: int
+    unaligned: int
+
+
+SCALAR = VectorPlan(lanes=1, unaligned=0)
 
 
 class _Index(NamedTuple):
-    """`step` times the loop's counter, plus `shift`, plus something that the loop does not change."""
+    """An integer that is `step` times the loop's counter, plus `shift`, plus something that the loop does not change.
 
-    step: int = 0
-    shift: int = 0
+    In a loop over i, `row * width + 2 * i - 1` has step 2 and shift -1.
+    """
+
+    step: int
+    shift: int
+
+
+_COUNTER = _Index(step=1, shift=0)
+_UNCHANGING = _Index(step=0, shift=0)
+
+
+class _Access(NamedTuple):
+    """A load or store of element `counter + shift`, from some base."""
+
+    statement: Load | Store
+    shift: int
 
 
 def value_registers(body: Block) -> set[Reg]:
@@ -31,23 +54,41 @@ def value_registers(body: Block) -> set[Reg]:
     cost nothing. Neither do those that serve only the simulator's checks and prints.
     """
     definitions: dict[Reg, list[Op]] = defaultdict(list)
-    pending: list[tuple[Atom, bool]] = []
+    used_as_address: list[Atom] = []
+    used_as_value: list[Atom] = []
     for statement in walk(body):
         if isinstance(statement, Op):
             definitions[statement.out].append(statement)
-        elif isinstance(statement, Load | Store):
-            pending.append((statement.index, False))
-            pending += [(statement.value, True)] if isinstance(statement, Store) else []
+        elif isinstance(statement, Load):
+            used_as_address.append(statement.index)
+        elif isinstance(statement, Store):
+            used_as_address.append(statement.index)
+            used_as_value.append(statement.value)
+        elif isinstance(statement, code.MatrixMultiply):
+            used_as_address += inputs_of(statement)
         elif not isinstance(statement, code.Check | code.Print):
-            pending += [(register, not isinstance(statement, code.MatrixMultiply)) for register in inputs_of(statement)]
-    seen: set[tuple[Reg, bool]] = set()
-    while pending:
-        atom, is_value = pending.pop()
-        if isinstance(atom, Reg) and (atom, is_value) not in seen:
-            seen.add((atom, is_value))
+            used_as_value += inputs_of(statement)
+
+    # The terms of an address are free as far back as it is linear. Any other operation in it must be computed.
+    addresses: set[Reg] = set()
+    while used_as_address:
+        atom = used_as_address.pop()
+        if isinstance(atom, Reg) and atom not in addresses:
+            addresses.add(atom)
             for op in definitions[atom]:
-                pending += [(arg, is_value) for arg in op.args] if is_value or _is_linear(op) else [(atom, True)]
-    return {register for register, is_value in seen if is_value}
+                if _is_linear(op):
+                    used_as_address += op.args
+                else:
+                    used_as_value.append(atom)
+
+    values: set[Reg] = set()
+    while used_as_value:
+        atom = used_as_value.pop()
+        if isinstance(atom, Reg) and atom not in values:
+            values.add(atom)
+            for op in definitions[atom]:
+                used_as_value += op.args
+    return values
 
 
 def invariant_statements(loop: For | Spread) -> Block:
@@ -56,63 +97,98 @@ def invariant_statements(loop: For | Spread) -> Block:
     written = code.buffers_written(loop.body)
     invariant: Block = []
     for statement in loop.body:
-        if isinstance(statement, Op | Load) and not statement.out.mutable and varying.isdisjoint(inputs_of(statement)):
-            if isinstance(statement, Op) or statement.buffer not in written:
-                varying.remove(statement.out)
-                invariant.append(statement)
+        if not isinstance(statement, Op | Load) or statement.out.mutable:
+            continue
+        reads_written_array = isinstance(statement, Load) and statement.buffer in written
+        if not reads_written_array and varying.isdisjoint(inputs_of(statement)):
+            varying.remove(statement.out)
+            invariant.append(statement)
     return invariant
 
 
 def vector_plan(loop: For | Spread, invariant: Block) -> VectorPlan:
-    """Only straight-line float code that walks its arrays in order, and carries nothing from pass to pass, has lanes.
+    """How a loop runs, given its `invariant_statements`.
 
+    Only straight-line float code that walks its arrays in order, and carries nothing from pass to pass, has lanes.
     Whatever the loop does not change is taken to be aligned, and the loop to be peeled to suit most of its accesses.
     """
-    if loop.step != 1 if isinstance(loop, For) else loop.count == Const(1, loop.out.dtype):
-        return VectorPlan()
-    hoisted = {id(statement) for statement in invariant}
-    indices: dict[Atom, _Index | None] = {loop.out: _Index(1)}
-    accesses: list[tuple[Load | Store, int]] = []
-    for statement in loop.body:
-        if isinstance(statement, Op) and not statement.out.mutable:
-            indices[statement.out] = _index_of(statement, indices, id(statement) in hoisted)
-        elif isinstance(statement, Load | Store) and id(statement) not in hoisted:
-            # A fused kernel's other indices broadcast a row or a column.
-            index = _Index(1) if isinstance(loop, Spread) else indices.get(statement.index)
-            if index is None or index.step != 1:
-                return VectorPlan()
-            accesses.append((statement, index.shift))
-            indices |= dict.fromkeys(outputs_of(statement))
-        elif not isinstance(statement, Load | code.Check):
-            return VectorPlan()
-    types = {access.buffer.dtype for access, _ in accesses}
-    if not types or any(not dtype.is_float or dtype.itemsize > 4 for dtype in types):
-        return VectorPlan()
+    if isinstance(loop, For) and loop.step != 1:
+        return SCALAR
+    if isinstance(loop, Spread) and loop.count == Const(1, loop.out.dtype):
+        return SCALAR
+    accesses = _consecutive_accesses(loop, invariant)
+    if not accesses:
+        return SCALAR
+    types = {access.statement.buffer.dtype for access in accesses}
+    if any(not dtype.is_float or dtype.itemsize > 4 for dtype in types):
+        return SCALAR
     lanes = 4 if types == {FLOAT16} else 2
-    stores = {(access.buffer, shift) for access, shift in accesses if isinstance(access, Store)}
-    if any(a.buffer == buffer and 0 < at - shift < lanes for a, shift in accesses for buffer, at in stores):
-        return VectorPlan()
-    return VectorPlan(lanes, len(accesses) - max(Counter(shift % lanes for _, shift in accesses).values()))
+    if _depends_within_a_vector(accesses, lanes):
+        return SCALAR
+    # With 2 lanes, x[i - 1] and x[i + 1] can be aligned together, and x[i] is then not.
+    alignments = Counter(access.shift % lanes for access in accesses)
+    return VectorPlan(lanes, unaligned=len(accesses) - max(alignments.values()))
+
+
+def _consecutive_accesses(loop: For | Spread, invariant: Block) -> list[_Access] | None:
+    """A loop's loads and stores, if each moves on by one element a pass and nothing else rules out vectors."""
+    hoisted = {id(statement) for statement in invariant}
+    # None marks a register that changes with the counter, but not linearly.
+    indices: dict[Atom, _Index | None] = {loop.out: _COUNTER}
+    accesses: list[_Access] = []
+    for statement in loop.body:
+        is_hoisted = id(statement) in hoisted
+        if isinstance(statement, Op) and not statement.out.mutable:
+            index = _linear_index(statement, indices)
+            indices[statement.out] = _UNCHANGING if index is None and is_hoisted else index
+        elif isinstance(statement, Load | Store) and not is_hoisted:
+            # A fused kernel's other indices broadcast a row or a column.
+            index = _COUNTER if isinstance(loop, Spread) else indices.get(statement.index)
+            if index is None or index.step != 1:
+                return None
+            accesses.append(_Access(statement, index.shift))
+            if isinstance(statement, Load):
+                indices[statement.out] = None
+        elif not isinstance(statement, Load | code.Check):
+            return None
+    return accesses
+
+
+def _depends_within_a_vector(accesses: list[_Access], lanes: int) -> bool:
+    """Whether a pass touches what a pass fewer than `lanes` before it stored, as in `x[i] = x[i - 1]`."""
+    stores = {(access.statement.buffer, access.shift) for access in accesses if isinstance(access.statement, Store)}
+    return any(
+        access.statement.buffer == stored_buffer and 0 < stored_shift - access.shift < lanes
+        for access in accesses
+        for stored_buffer, stored_shift in stores
+    )
 
 
 def _is_linear(op: Op) -> bool:
     return op.op in _LINEAR and not any(atom.dtype.is_float for atom in (op.out, *op.args))
 
 
-def _index_of(op: Op, known: dict[Atom, _Index | None], invariant: bool) -> _Index | None:
-    unknown = _Index() if invariant else None
+def _linear_index(op: Op, known: dict[Atom, _Index | None]) -> _Index | None:
+    """An operation's result in terms of the loop's counter, or None if it has no such form."""
     if not _is_linear(op):
-        return unknown
-    args = [_Index(0, int(arg.value)) if isinstance(arg, Const) else known.get(arg, _Index()) for arg in op.args]
-    a, b = args[0], args[-1]
-    if a is None or b is None:
-        return unknown
+        return None
+
+    def index_of(atom: Atom) -> _Index | None:
+        if isinstance(atom, Const):
+            return _Index(step=0, shift=int(atom.value))
+        # A register that the loop has not set comes from outside it.
+        return known.get(atom, _UNCHANGING)
+
+    left = index_of(op.args[0])
+    right = index_of(op.args[-1])
+    if left is None or right is None:
+        return None
     if op.op in ("cast", "copy"):
-        return a
+        return left
     if op.op in ("mul", "stride"):
-        for factor, other in zip(op.args, (b, a), strict=True):
+        for factor, other in zip(op.args, (right, left), strict=True):
             if isinstance(factor, Const):
                 return _Index(other.step * int(factor.value), other.shift * int(factor.value))
-        return unknown
+        return None
     sign = -1 if op.op == "sub" else 1
-    return _Index(a.step + sign * b.step, a.shift + sign * b.shift)
+    return _Index(left.step + sign * right.step, left.shift + sign * right.shift)
