@@ -1,5 +1,7 @@
 """Solver configurations: the base models, the registry of solver types, and strict parsing with helpful errors."""
 
+import math
+import numbers
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -26,7 +28,7 @@ Tolerance = Annotated[float, Field(ge=0)]
 ConstantOrFile = Annotated[float | str | None, Field(union_mode="left_to_right")]
 
 _Model = TypeVar("_Model", bound="Options")
-_SolverClass = TypeVar("_SolverClass", bound=type["Configurable"])
+_SolverClass = TypeVar("_SolverClass", bound=type)
 
 
 class Options(BaseModel):
@@ -164,6 +166,47 @@ def parse_solver(document: Any, where: str = "config", path: tuple[str, ...] = (
             f"Did you mean '{nearest(given, SOLVER_TYPES)}'? The solvers are: {types}."
         )
     return _parse(SOLVER_TYPES[name].Config, {**document, "type": name}, where, path, depth)
+
+
+def with_limits(
+    solver: SolverConfig, rtol: float | None = None, atol: float | None = None, maxiter: int | None = None
+) -> SolverConfig:
+    """The solver with these limits in place of its own. One that is None stays as the config has it."""
+    keywords = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
+    given = {name: _checked_limit(name, value) for name, value in keywords.items() if value is not None}
+    if not given:
+        return solver
+    if not isinstance(solver, IterativeConfig):
+        inner = getattr(solver, "inner_solver", None)
+        if isinstance(inner, SolverConfig):
+            return solver.model_copy(update={"inner_solver": with_limits(inner, rtol, atol, maxiter)})
+        raise InputError(
+            f"{' and '.join(given)} cannot apply to {solver.type}, which does not iterate. Make it the preconditioner "
+            f'of a solver that does: {{"type": "GMRES", "preconditioner": {{"type": "{solver.type}"}}}}.'
+        )
+    document = solver.document()
+    document.pop("numFixedIterations", None)
+    if rtol is not None:
+        document["relTolerance"] = given["rtol"]
+        document.pop("relResidual", None)
+    if atol is not None:
+        document["absTolerance"] = given["atol"]
+    if maxiter is not None:
+        document["maxIterations"] = given["maxiter"]
+        if solver.min_iterations > maxiter:
+            document["minIterations"] = given["maxiter"]
+    return parse_solver(document)
+
+
+def _checked_limit(name: str, value: Any) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if name == "maxiter":
+        if not (is_number and 0 <= value <= MAX_COUNT and value == int(value)):
+            raise InputError(f"maxiter must be a whole number from 0 to {MAX_COUNT:,}, not {value!r:.60}.")
+        return int(value)
+    if not (is_number and 0 <= value < math.inf):
+        raise InputError(f"{name} must be a finite number that is at least 0, not {value!r:.60}.")
+    return float(value)
 
 
 def holds_solver(annotation: Any) -> bool:

@@ -1,8 +1,18 @@
 """Matrices and vectors from files and from the caller's objects, checked and in one canonical form."""
 
-from ._arrays import as_matrix, as_vector
+from ._arrays import as_matrix, as_vector, as_vectors
 from ._ldu import ldu_matrix
-from ._reading import read_matrix, read_vector
+from ._reading import read_matrix, read_vector, read_vectors
 from ._writing import check_vector_path, write_vector
 
-__all__ = ["as_matrix", "as_vector", "check_vector_path", "ldu_matrix", "read_matrix", "read_vector", "write_vector"]
+__all__ = [
+    "as_matrix",
+    "as_vector",
+    "as_vectors",
+    "check_vector_path",
+    "ldu_matrix",
+    "read_matrix",
+    "read_vector",
+    "read_vectors",
+    "write_vector",
+]

@@ -7,7 +7,14 @@ from scipy import sparse
 
 from ipusim.errors import InputError
 
-from ._checks import complex_error, non_finite_error, require_matrix_size, require_vector_shape
+from ._checks import (
+    complex_error,
+    holds_one_vector,
+    non_finite_error,
+    require_columns_shape,
+    require_matrix_size,
+    require_vector_shape,
+)
 
 
 def as_matrix(A: Any, name: str = "A") -> sparse.csr_array:
@@ -44,6 +51,22 @@ def as_vector(v: Any, rows: int, name: str) -> np.ndarray:
         index = finite.argmin()
         raise non_finite_error(name, f"the value {vector[index]} at index {index} (counting from 0)")
     return vector
+
+
+def as_vectors(values: Any, rows: int, name: str) -> np.ndarray:
+    """Like `as_vector`, but an array of `rows` rows and two or more columns keeps its shape."""
+    if not sparse.issparse(values):
+        values = real_array(values, name)
+    if holds_one_vector(values.shape, rows):
+        return as_vector(values, rows, name)
+    require_columns_shape(name, values.shape, rows)
+    columns = real_array(values.toarray(), name) if sparse.issparse(values) else values.copy()
+    finite = np.isfinite(columns)
+    if not finite.all():
+        row, column = np.argwhere(~finite)[0]
+        position = f"row {row}, column {column} (counting from 0)"
+        raise non_finite_error(name, f"the value {columns[row, column]} in {position}")
+    return columns
 
 
 def real_array(values: Any, name: str) -> np.ndarray:

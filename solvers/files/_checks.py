@@ -55,3 +55,20 @@ def require_vector_shape(where: str, shape: tuple[int, ...], rows: int) -> None:
         length = shape[-1] if shape[0] == 1 else shape[0]
         raise InputError(f"{where}: the vector has the wrong length: {length} values, where {rows} are needed.")
     raise InputError(f"{where}: expected one vector of length {rows}, but got shape {shape}. Give a single column.")
+
+
+def holds_one_vector(shape: tuple[int, ...], rows: int) -> bool:
+    """Whether a shape is to be judged as one vector, of whatever length, rather than as several columns."""
+    return len(shape) < 2 or (len(shape) == 2 and (shape[1] == 1 or shape[0] == 1 < rows))
+
+
+def require_columns_shape(where: str, shape: tuple[int, ...], rows: int) -> None:
+    """Refuse all but one vector, or several as the columns of an array."""
+    if holds_one_vector(shape, rows):
+        return require_vector_shape(where, shape, rows)
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"{where}: expected a vector, or several as {rows} rows of k columns, but got shape {shape}.")
+    if shape[0] != rows:
+        advice = "Transpose it, so that each column is one vector." if shape[1] == rows else "Each column is a vector."
+        raise InputError(f"{where}: the shape is {shape[0]} x {shape[1]}, but {rows} rows are needed. {advice}")
+    require_memory(where, f"{shape[1]:,} vectors of {rows:,} values", 2 * 8 * rows * shape[1])

@@ -12,7 +12,15 @@ from scipy import sparse
 
 from ipusim.errors import InputError
 
-from ._checks import at_line, complex_error, require_matrix_size, require_memory, require_vector_shape
+from ._checks import (
+    at_line,
+    complex_error,
+    holds_one_vector,
+    require_columns_shape,
+    require_matrix_size,
+    require_memory,
+    require_vector_shape,
+)
 from ._numbers import parse_integer, quote
 from ._table import Layout, parse_blocks, split_fields
 from ._triplets import Triplets, require_indices
@@ -59,6 +67,14 @@ def read_vector(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
     require_vector_shape(header.where, header.shape, rows)
     require_memory(header.where, f"{header.entries:,} entries", 32 * header.entries)
     return _read_body(header, blocks).toarray().ravel()
+
+
+def read_vectors(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
+    header, blocks = _read_header(stream, name)
+    require_columns_shape(header.where, header.shape, rows)
+    require_memory(header.where, f"{header.entries:,} entries", 32 * header.entries)
+    columns = _read_body(header, blocks).toarray()
+    return columns.ravel() if holds_one_vector(header.shape, rows) else columns
 
 
 def _read_blocks(stream: IO[bytes]) -> Iterator[bytes]:

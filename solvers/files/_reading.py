@@ -8,8 +8,8 @@ from scipy import sparse
 
 from ipusim.errors import InputError
 
-from . import _binary, _harwell_boeing, _matrix_market, _text_column
-from ._arrays import as_matrix, as_vector
+from . import _binary, _harwell_boeing, _matrix_market, _text_column, _text_table
+from ._arrays import as_matrix, as_vector, as_vectors
 from ._containers import open_contents, peek
 
 _NPY, _ZIP, _PARQUET = b"\x93NUMPY", b"PK\x03\x04", b"PAR1"
@@ -50,6 +50,18 @@ def read_vector(path: str | os.PathLike[str], rows: int) -> np.ndarray:
         if _matrix_market.BANNER.search(head):
             return _matrix_market.read_vector(stream, name, rows)
         return _text_column.read_vector(stream, name, rows)
+
+
+def read_vectors(path: str | os.PathLike[str], rows: int) -> np.ndarray:
+    """Like `read_vector`, but a file of `rows` rows and k >= 2 columns gives an array of shape (rows, k)."""
+    with open_contents(path, member_ending="_b") as (stream, name):
+        head = peek(stream)
+        if head.startswith(_NPY):
+            return as_vectors(np.atleast_1d(_binary.read_npy(stream, name)), rows, name)
+        _require_text(head, name, _VECTOR_FORMATS)
+        if _matrix_market.BANNER.search(head):
+            return _matrix_market.read_vectors(stream, name, rows)
+        return _text_table.read_vectors(stream, name, rows)
 
 
 def _require_text(head: bytes, name: str, formats: str) -> None:

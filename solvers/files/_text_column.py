@@ -1,6 +1,7 @@
 """A vector as a column, or one row, of numbers in a text or CSV file."""
 
 import re
+from itertools import takewhile
 from typing import IO
 
 import numpy as np
@@ -11,49 +12,64 @@ from ._checks import at_line
 from ._numbers import parse_real, quote, to_float
 
 # Cells such as 5%, #DIV/0!, #N/A and 1.#INF are not comments: they stay, to be refused.
-_COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
+COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
 _PADDING = " \t\N{NO-BREAK SPACE},;\"'[]\x1a"
 _SEPARATOR = re.compile(r"""["']?(?:\s*[,;]\s*|\s+)["']?""")
 _UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+')
 _BARE_FRACTION = re.compile(r'[ "]*,0*[1-9]\d*[ "]*')
 _MISSING = {"na", "n/a", "null", "none"}
 
+_Lines = list[tuple[int, str]]  # each with its number in the file
+
 
 def read_vector(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
-    raw_lines = stream.read().decode("utf-8-sig", errors="replace").splitlines()
-    lines = [(number, text) for number, line in enumerate(raw_lines, 1) if (text := _content(line))]
-    headings = next((k for k, (_, text) in enumerate(lines) if not _is_heading(text)), len(lines))
-    if len(lines) > max(headings, 1) and _has_row_labels(raw_lines, lines[max(headings - 1, 0) :]):
-        headings = max(headings, 1)
-        lines[headings:] = [(number, _SEPARATOR.split(text)[1]) for number, text in lines[headings:]]
-    body = lines[headings:]
+    return parse_column(read_lines(stream), name, rows)
+
+
+def read_lines(stream: IO[bytes]) -> list[str]:
+    return stream.read().decode("utf-8-sig", errors="replace").splitlines()
+
+
+def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
+    headings, body = _split_headings(raw_lines)
     if len(body) == 1 and rows > 1:
-        body = [(body[0][0], field) for field in _split_row(body[0][1])]
+        number, row = body[0]
+        body = [(number, field) for field in _split_row(row)]
     values = [_parse_cell(text, name, number) for number, text in body]
-    if len(values) != rows:
-        hint = ""
-        if headings:
-            hint = f" Line {lines[headings - 1][0]}, {quote(lines[headings - 1][1])}, was taken as a heading."
-        elif len(values) == rows + 1:
-            hint = f" If line {body[0][0]} is a heading or a count, remove it."
-        raise InputError(
-            f"{name}: the vector has the wrong length: {len(values)} values, where {rows} are needed.{hint}"
-        )
-    return np.array(values)
+    if len(values) == rows:
+        return np.array(values)
+    hint = ""
+    if headings:
+        number, heading = headings[-1]
+        hint = f" Line {number}, {quote(heading)}, was taken as a heading."
+    elif len(values) == rows + 1:
+        hint = f" If line {body[0][0]} is a heading or a count, remove it."
+    raise InputError(f"{name}: the vector has the wrong length: {len(values)} values, where {rows} are needed.{hint}")
 
 
-def _content(line: str) -> str:
+def _split_headings(raw_lines: list[str]) -> tuple[_Lines, _Lines]:
+    """The headings, and the lines below them without their row numbers."""
+    lines = [(number, text) for number, line in enumerate(raw_lines, 1) if (text := content(line))]
+    headings = list(takewhile(lambda line: is_heading(line[1]), lines))
+    # Above numbered rows, the first line is a heading even if it is a number, as in the ",0" of pandas.
+    start = max(len(headings), 1)
+    if len(lines) > start and _has_row_labels(raw_lines, lines[start - 1 :]):
+        return lines[:start], [(number, _SEPARATOR.split(text)[1]) for number, text in lines[start:]]
+    return headings, lines[len(headings) :]
+
+
+def content(line: str) -> str:
     """A line without its comment, quotes and empty cells. The comma of ',5' may be a decimal one, so it stays."""
     if _BARE_FRACTION.fullmatch(line):
         return line.strip(' "')
-    return _COMMENT.sub("", line).strip(_PADDING)
+    return COMMENT.sub("", line).strip(_PADDING)
 
 
-def _is_heading(text: str) -> bool:
+def is_heading(text: str) -> bool:
     return text[0].isalpha() and to_float(text) is None and text.lower() not in _MISSING
 
 
-def _has_row_labels(raw_lines: list[str], lines: list[tuple[int, str]]) -> bool:
+def _has_row_labels(raw_lines: list[str], lines: _Lines) -> bool:
     """Whether this is what pandas and R write: a heading with an empty first cell, over rows that are numbered."""
     if not _UNNAMED_FIRST_COLUMN.fullmatch(raw_lines[lines[0][0] - 1]):
         return False
@@ -61,10 +77,13 @@ def _has_row_labels(raw_lines: list[str], lines: list[tuple[int, str]]) -> bool:
     return any(all(len(row) == 2 and row[0] == str(k) for k, row in enumerate(cells, first)) for first in (0, 1))
 
 
+def separator_of(text: str) -> str:
+    """The pattern between cells. It is of one kind only, so that the decimal commas of '1,5 2,5' are seen as such."""
+    return next((pattern for pattern in (";", "\t", r",\s+", r"\s+") if re.search(pattern, text)), ",")
+
+
 def _split_row(text: str) -> list[str]:
-    """Split at one kind of separator only, so that the decimal commas of '1,5 2,5' are seen as such."""
-    separator = next((s for s in (";", "\t", r",\s+", r"\s+") if re.search(s, text)), ",")
-    return [field.strip(" \"'") for field in re.split(separator, text)]
+    return [field.strip(" \"'") for field in re.split(separator_of(text), text)]
 
 
 def _parse_cell(text: str, name: str, line: int) -> float:

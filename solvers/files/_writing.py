@@ -12,7 +12,7 @@ import numpy as np
 
 from ipusim.errors import InputError
 
-from ._arrays import as_vector, real_array
+from ._arrays import as_vectors, real_array
 
 _VALUES_PER_WRITE = 1 << 16
 
@@ -37,18 +37,22 @@ def check_vector_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_vector(path: str | os.PathLike[str], x: Any) -> None:
-    """Save `x` as .npy or as a Matrix Market array, exactly in float64. A failure keeps an existing file as it was."""
+    """Save a vector, or several as columns, as .npy or as a Matrix Market array, exactly in float64.
+
+    A failure keeps an existing file as it was.
+    """
     check_vector_path(path)
     values = real_array(x, "x")
-    vector = as_vector(values, values.size, "x")
+    has_columns = values.ndim > 1 and len(values) > 1
+    vectors = as_vectors(values, len(values) if has_columns else values.size, "x")
     target = _target(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with open(draft, "xb") as file:
             if Path(path).suffix.lower() == ".npy":
-                np.save(file, vector, allow_pickle=False)
+                np.save(file, vectors, allow_pickle=False)
             else:
-                _write_matrix_market(file, vector)
+                _write_matrix_market(file, vectors)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -69,7 +73,10 @@ def _target(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def _write_matrix_market(file: IO[bytes], vector: np.ndarray) -> None:
-    file.write(f"%%MatrixMarket matrix array real general\n{vector.size} 1\n".encode())
-    for start in range(0, vector.size, _VALUES_PER_WRITE):
-        file.write("".join(f"{value!r}\n" for value in vector[start : start + _VALUES_PER_WRITE].tolist()).encode())
+def _write_matrix_market(file: IO[bytes], vectors: np.ndarray) -> None:
+    columns = vectors.shape[1] if vectors.ndim == 2 else 1
+    file.write(f"%%MatrixMarket matrix array real general\n{len(vectors)} {columns}\n".encode())
+    values = vectors.ravel(order="F")  # the format lists column after column
+    for start in range(0, values.size, _VALUES_PER_WRITE):
+        piece = values[start : start + _VALUES_PER_WRITE].tolist()
+        file.write("".join(f"{value!r}\n" for value in piece).encode())

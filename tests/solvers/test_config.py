@@ -6,7 +6,7 @@ import pytest
 from ipusim.documents import preset_names
 from ipusim.errors import InputError
 from ipusim.solvers import Solver, config_schema, register_solver
-from ipusim.solvers.config import MAX_NESTING, SOLVER_TYPES, load_config
+from ipusim.solvers.config import MAX_NESTING, SOLVER_TYPES, load_config, parse_solver, with_limits
 
 
 def nested(depth):
@@ -91,3 +91,28 @@ def test_the_schema_accepts_what_the_parser_accepts():
 
 def test_a_dictionary_may_hold_paths(tmp_path):
     assert load_config({"matrix": tmp_path / "a.mtx"}).matrix == str(tmp_path / "a.mtx")
+
+
+def test_keywords_replace_the_outermost_limits():
+    jacobi = {"type": "Jacobi", "relResidual": 0.1, "minIterations": 9, "numFixedIterations": 2}
+    limited = {"type": "Jacobi", "relTolerance": 1e-3, "absTolerance": 0, "minIterations": 4, "maxIterations": 4}
+    assert with_limits(parse_solver(jacobi), 1e-3, 0, 4).document() == limited
+    assert with_limits(parse_solver(jacobi), None, None, None).document() == jacobi
+    restarter = parse_solver({"type": "restarter", "innerSolver": jacobi})
+    assert with_limits(restarter, 1e-3, 0, 4).document() == {"type": "restarter", "innerSolver": limited}
+    mpir = load_config("mpir").solver
+    assert with_limits(mpir, None, None, 7).document() == mpir.document() | {"maxIterations": 7}
+
+
+@pytest.mark.parametrize(
+    ("kind", "limits", "message"),
+    [
+        ("ILU", (1e-3, None, None), "rtol cannot apply to ILU"),
+        ("CG", (float("nan"), None, None), "rtol must be"),
+        ("CG", (None, "1e-3", None), "atol must be"),
+        ("CG", (None, None, 2.5), "maxiter must be"),
+    ],
+)
+def test_bad_keywords_are_named(kind, limits, message):
+    with pytest.raises(InputError, match=message):
+        with_limits(parse_solver({"type": kind}), *limits)
