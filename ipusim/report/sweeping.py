@@ -141,7 +141,7 @@ def _config_name(config: ConfigLike) -> str:
 
 def _named(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None) -> Mapping[str, ConfigLike]:
     """Configs by name, from a dictionary of them, a list, or a single one."""
-    is_document = isinstance(configs, Mapping) and ("type" in configs or "solver" in configs)
+    is_document = isinstance(configs, Mapping) and any(key in configs for key in ("type", "solver", "extends"))
     if isinstance(configs, Mapping) and not is_document:
         return configs
     listed = [configs] if isinstance(configs, str | Path | Mapping | None) else configs
