@@ -15,7 +15,7 @@ from ._numbers import parse_real, quote, to_float
 COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
 _PADDING = " \t\N{NO-BREAK SPACE},;\"'[]\x1a"
 _SEPARATOR = re.compile(r"""["']?(?:\s*[,;]\s*|\s+)["']?""")
-_UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+')
+_UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+[,;\t]*')
 _BARE_FRACTION = re.compile(r'[ "]*,0*[1-9]\d*[ "]*')
 _MISSING = {"na", "n/a", "null", "none"}
 
@@ -31,7 +31,7 @@ def read_lines(stream: IO[bytes]) -> list[str]:
 
 
 def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
-    headings, body = _split_headings(raw_lines)
+    headings, body = _split_headings(raw_lines, name)
     if len(body) == 1 and rows > 1:
         number, row = body[0]
         body = [(number, field) for field in _split_row(row)]
@@ -47,14 +47,14 @@ def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
     raise InputError(f"{name}: the vector has the wrong length: {len(values)} values, where {rows} are needed.{hint}")
 
 
-def _split_headings(raw_lines: list[str]) -> tuple[_Lines, _Lines]:
+def _split_headings(raw_lines: list[str], name: str) -> tuple[_Lines, _Lines]:
     """The headings, and the lines below them without their row numbers."""
     lines = [(number, text) for number, line in enumerate(raw_lines, 1) if (text := content(line))]
     headings = list(takewhile(lambda line: is_heading(line[1]), lines))
     # Above numbered rows, the first line is a heading even if it is a number, as in the ",0" of pandas.
     start = max(len(headings), 1)
     if len(lines) > start and _has_row_labels(raw_lines, lines[start - 1 :]):
-        return lines[:start], [(number, _SEPARATOR.split(text)[1]) for number, text in lines[start:]]
+        return lines[:start], [(number, _without_label(text, name, number)) for number, text in lines[start:]]
     return headings, lines[len(headings) :]
 
 
@@ -71,10 +71,22 @@ def is_heading(text: str) -> bool:
 
 def _has_row_labels(raw_lines: list[str], lines: _Lines) -> bool:
     """Whether this is what pandas and R write: a heading with an empty first cell, over rows that are numbered."""
-    if not _UNNAMED_FIRST_COLUMN.fullmatch(raw_lines[lines[0][0] - 1]):
+    heading, *rows = (raw_lines[number - 1] for number, _ in lines)
+    widest = max(len(_SEPARATOR.split(text)) for _, text in lines[1:])
+    # Row numbers alone are no values, however many columns the heading names.
+    matches = _UNNAMED_FIRST_COLUMN.match if widest == 1 else _UNNAMED_FIRST_COLUMN.fullmatch
+    if widest > 2 or not matches(heading):
         return False
-    cells = [_SEPARATOR.split(text) for _, text in lines[1:]]
-    return any(all(len(row) == 2 and row[0] == str(k) for k, row in enumerate(cells, first)) for first in (0, 1))
+    labels = [_SEPARATOR.split(row.lstrip(" \"'"))[0] for row in rows]
+    from_zero = [str(k) for k in range(len(rows) + 1)]
+    return labels in (from_zero[:-1], from_zero[1:])
+
+
+def _without_label(text: str, name: str, line: int) -> str:
+    _, *values = _SEPARATOR.split(text)
+    if not values:
+        raise InputError(f"{at_line(name, line)}: the row has its number, but the cell of its value is empty.")
+    return values[0]
 
 
 def separator_of(text: str) -> str:

@@ -43,10 +43,13 @@ def _is_table(lines: dict[int, str], rows: int) -> bool:
 
 def _parse_table(lines: dict[int, str], name: str, rows: int) -> np.ndarray:
     heading, body = _split_heading(lines)
-    _refuse_split_numbers(body, name)
-    columns = _parse_columns(body, name)
+    has_row_labels = bool(_UNNAMED_FIRST_COLUMN.match(heading))
+    commas_part_columns = has_row_labels and heading.count(",") > 1
+    if not commas_part_columns:
+        _refuse_split_numbers(body, name)
+    columns = _parse_columns(heading, body, name)
     if len(columns) > 1 and _numbers_the_rows(columns[0]):
-        if not _UNNAMED_FIRST_COLUMN.match(heading):
+        if not has_row_labels:
             raise InputError(
                 f"{name}: the table is ambiguous: its first column could number the rows, or be a vector. "
                 f"If it numbers the rows, remove it; otherwise {_OTHER_FORMATS}."
@@ -90,13 +93,17 @@ def _refuse_split_numbers(body: dict[int, str], name: str) -> None:
         )
 
 
-def _parse_columns(body: dict[int, str], name: str) -> list[np.ndarray]:
-    """The columns of values. One that is empty from top to bottom is skipped."""
+def _parse_columns(heading: str, body: dict[int, str], name: str) -> list[np.ndarray]:
+    """The columns of values. One that is empty from top to bottom is skipped, unless it has a title."""
     separator = separator_of("".join(map(content, body.values())))
     cells = [_split_cells(line, separator) for line in body.values()]
+    titles = _split_cells(heading, separator)
     columns = []
     for position, column in enumerate(zip_longest(*cells, fillvalue=""), 1):
         if not any(column):
+            title = titles[position - 1] if position <= len(titles) else ""
+            if title:
+                raise InputError(f"{name}: the column {quote(title)} is empty. Fill it in, or remove it.")
             continue
         values = [_parse_cell(cell, name, number, position) for number, cell in zip(body, column, strict=True)]
         columns.append(np.array(values))
