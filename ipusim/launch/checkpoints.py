@@ -57,6 +57,8 @@ class Checkpoints:
         # Of the session's latest run, and as its checkpoints have it. They differ while work is adopted.
         self._identity = Identity(program, "", "", -1, this_build())
         self._saved_identity = self._identity
+        # Of the run before the one that is under way.
+        self._identity_before = self._identity
         self._unchanging: Unchanging | None = None
         self._encoded_executable: tuple[Executable, Encoded] | None = None
         self._nodes_share_directory = True
@@ -74,6 +76,10 @@ class Checkpoints:
         if self._directory:
             self._directory.release()
 
+    def discount_run(self) -> None:
+        """The user interrupted the run. A script that resumes will not repeat that, so the next takes its number."""
+        self._identity = self._identity_before
+
     def next_run(self, work: Work, purpose: Purpose | None) -> tuple[Work, Checkpoint | None]:
         """The work to do in place of this, and the checkpoint to go on from if the run is the interrupted one."""
         if self._directory:
@@ -84,6 +90,7 @@ class Checkpoints:
         work = replace(work, executable=self._stored_executable or work.executable)
         resumption = self._resumer and self._resumer.resumption(work, identity, repeatable=purpose is not None)
 
+        self._identity_before = self._identity
         self._identity = identity
         self._saved_identity = resumption.identity if resumption else identity
         self._unchanging = None
@@ -91,8 +98,8 @@ class Checkpoints:
         if not resumption:
             return work, None
         self._resumer = None
-        if self._directory and resumption.checkpoint.path.resolve() == self._directory.current.resolve():
-            self._directory.current_is_ours = True
+        if self._directory:
+            self._directory.go_on_from(resumption.checkpoint.path)
         return resumption.work, resumption.checkpoint
 
     def save(self, engine: Engine, work: Work, position: Position, journal: np.ndarray, must: bool) -> bool:
@@ -119,6 +126,7 @@ class Checkpoints:
         return True
 
     def finish_run(self) -> None:
+        self._identity_before = self._identity
         if self._directory and self.saving:
             self._directory.mark_finished()
 

@@ -61,6 +61,8 @@ class Driver:
         self._losses = 0
 
     def close(self, error: BaseException | None = None) -> None:
+        if self._checkpoints and isinstance(error, KeyboardInterrupt):
+            self._checkpoints.discount_run()
         try:
             if self._recorder:
                 # A controller on Ray may be dead or stuck, so its last ledger has to do.

@@ -47,7 +47,8 @@ class Resumer:
         if candidates:
             return Resumer(candidates, program)
         if not may_be_empty:
-            raise InputError(f"There is no checkpoint to resume in {place}: it has no {CURRENT}.")
+            cause = f"it has no {CURRENT}" if place.exists() else "it does not exist"
+            raise InputError(f"There is no checkpoint to resume in {place}: {cause}.")
         log.info("There is no checkpoint in %s yet, so the run starts from the beginning.", place)
         return None
 

@@ -125,7 +125,7 @@ def test_solve_resumes_with_its_history_and_record(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), mock.patch("ipusim.runtime.controller.WINDOW_SECONDS", 1e-3):
-        solve(checkpoint=tmp_path, checkpoint_every=0, progress=stop)
+        solve(checkpoint=tmp_path, checkpoint_every=0, window=20, progress=stop)
     assert 0 < Checkpoint(tmp_path / "checkpoint.zip").state.position.superstep < expected.supersteps
     result = solve(resume=tmp_path, record=tmp_path / "resumed")
     assert (result.x.tobytes(), result.cycles, result.history) == (

@@ -1,6 +1,8 @@
 import errno
 import json
+import multiprocessing
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -180,6 +182,49 @@ def test_a_long_run_can_be_read_while_it_goes(tmp_path, counting, monkeypatch):
     seen = []
     ipu.run(counting(2, lambda _: seen.append(Record.load(tmp_path).summary["status"])), record=tmp_path)
     assert (seen, Record.load(tmp_path).summary["status"]) == (["running"] * 2, "completed")
+
+
+def test_a_second_run_in_the_directory_is_refused(tmp_path, counting):
+    (tmp_path / ".lock").write_text("mine")
+    earlier = ipu.run(counting(2), record=tmp_path)
+    with ipu.Session(counting(3), record=tmp_path) as session:
+        session.start()
+        for second in (
+            lambda: ipu.run(counting(2), record=tmp_path),
+            lambda: ipu.solve([[2.0]], None, {"type": "Jacobi"}, record=tmp_path),
+            lambda: Record.load(FORMAT_1).save(tmp_path),
+        ):
+            with pytest.raises(ipu.InputError, match="Another run is keeping its record"):
+                second()
+        assert Record.load(tmp_path).summary["cycles"] == earlier.cycles
+        result = session.finish()
+        assert Record.load(tmp_path).summary["cycles"] == result.cycles
+        ipu.run(counting(2), record=tmp_path)
+    assert (tmp_path / ".lock").read_text() == "mine"
+
+
+def test_a_terminated_solve_is_recorded_as_interrupted(tmp_path, counting):
+    code = (
+        "import os, signal, ipusim; from ipusim.solvers import Poisson;"
+        "ipusim.solve(Poisson(4, 4, 4), None, {'type': 'CG', 'relTolerance': 1e-5}, tiles=2, record='.',"
+        "progress=lambda *_: os.kill(os.getpid(), signal.SIGTERM))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGTERM
+    summary = Record.load(tmp_path).summary
+    assert summary["status"] == "interrupted" and summary["supersteps"] > 0
+    ipu.run(counting(2), record=tmp_path)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_terminated_child_process_leaves_the_record_alone(tmp_path, counting):
+    """A pool of worker processes ends them in this way."""
+    with ipu.Session(counting(2), record=tmp_path) as session:
+        session.start()
+        before = contents(tmp_path)
+        child = multiprocessing.get_context("fork").Process(target=signal.raise_signal, args=[signal.SIGTERM])
+        child.start()
+        child.join()
+        assert (child.exitcode, contents(tmp_path)) == (-signal.SIGTERM, before)
 
 
 def test_a_failed_write_changes_nothing_and_loses_no_result(tmp_path, counting, monkeypatch, capsys):

@@ -156,6 +156,12 @@ class Manifest:
     def progress(self) -> tuple[int, int]:
         return self.identity.run, self.superstep
 
+    @property
+    def side_files(self) -> set[str]:
+        """The names of the files and folders in its directory that it needs."""
+        folders = {Path(file.name).parts[0] for file in self.part_files}
+        return folders | {self.origin_file} if self.origin_file else folders
+
 
 class Checkpoint:
     """An open checkpoint, all of whose checksums hold."""

@@ -45,6 +45,7 @@ class Directory:
         self.current_is_ours = False
         self._overwrite = overwrite
         self._lock: int | None = None
+        self._own_side_files: set[Path] = set()
 
     def claim(self) -> None:
         if self._lock is not None:
@@ -63,18 +64,29 @@ class Directory:
             pass  # Some network file systems have no locks.
 
     def release(self) -> None:
+        """What was saved so far then counts as another run's, since it may be unfinished or be replaced meanwhile."""
         if self._lock is not None:
             os.close(self._lock)
         self._lock = None
+        self.current_is_ours = False
+        self._own_side_files = set()
+
+    def go_on_from(self, checkpoint: Path) -> None:
+        """The run resumes this checkpoint, so its own will have at least as much progress."""
+        if checkpoint.resolve() == self.current.resolve() and not self._overwrite:
+            self.current_is_ours = True
 
     def new_parts_folder(self) -> Path:
         """Its name is new, so a node that finds it shares this directory with the driver."""
         folder = self.path / f"parts-{uuid.uuid4().hex}"
         folder.mkdir()
+        self._own_side_files.add(folder)
         return folder
 
     def new_origin_file(self) -> Path:
-        return self.path / f"origin-{uuid.uuid4().hex}.zip"
+        path = self.path / f"origin-{uuid.uuid4().hex}.zip"
+        self._own_side_files.add(path)
+        return path
 
     @contextmanager
     def replacing(self) -> Iterator[Path]:
@@ -114,19 +126,21 @@ class Directory:
         side_files = [path for path in self.path.iterdir() if _SIDE_FILE.fullmatch(path.name)]
         if not side_files:
             return
-        # Any archive may be a checkpoint that the user has copied.
-        archives = [path for path in self.path.glob("*.zip") if path not in side_files]
-        used: set[str | None] = set()
-        for manifest in _readable(archives):
-            used.add(manifest.origin_file)
-            used.update(Path(file.name).parts[0] for file in manifest.part_files)
-        for path in side_files:
-            if path.name in used:
-                continue
+        # Any of these may be a checkpoint that the user has copied.
+        copies = {*self.path.glob("*.zip"), *self.path.glob("checkpoint*")} - set(side_files)
+        manifests = list(_readable(sorted(copies)))
+        used = {name for manifest in manifests for name in manifest.side_files}
+        unused = {path for path in side_files if path.name not in used}
+        unreadable = copies - {manifest.path for manifest in manifests}
+        if any(path == self.current or _KEPT.fullmatch(path.name) for path in unreadable):
+            # It may be a later release's, and there is no telling which of the older files it needs.
+            unused &= self._own_side_files
+        for path in unused:
             if path.is_dir():
                 shutil.rmtree(path)
             else:
                 path.unlink()
+        self._own_side_files -= unused
 
 
 def _kept(directory: Path) -> list[Path]:

@@ -21,7 +21,7 @@ SUMMARY = "summary.json"
 TABLES = ("supersteps", "timeline", "steps", "tiles", "memory", "links", "residuals", "work", "exchanges")
 _FILES = (*(f"{name}.parquet" for name in TABLES), SUMMARY)
 _INCOMING = ".incoming"
-_LOCK = ".lock"
+_LOCK = ".ipusim-lock"
 
 
 def claim(directory: str | os.PathLike[str]) -> Path:

@@ -4,6 +4,7 @@ SIGTERM and SIGHUP are caught only while a run is being recorded, and only if th
 its own. The process then still ends by that signal.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from types import FrameType
 
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _last_words: list[Callable[[], None]] = []
+# A forked child, such as a worker of a pool, inherits the handlers, but the runs are its parent's.
+os.register_at_fork(after_in_child=_last_words.clear)
 
 
 def call_first(last_word: Callable[[], None]) -> None:
