@@ -10,6 +10,7 @@ import numpy as np
 
 from ipusim.ir.layout import digest
 from ipusim.ir.program import Graph, Source, Variable
+from ipusim.launch.values import in_element_order
 from ipusim.launch.work import Data, Work
 from ipusim.runtime.checkpoints.codec import fingerprint
 from ipusim.version import __version__
@@ -58,5 +59,5 @@ def task_fingerprint(work: Work) -> str:
 def _values_fingerprint(variable: Variable, data: Data | None) -> str | None:
     """In the user's order of elements, since a later release may store them in another."""
     if isinstance(data, np.ndarray):
-        return digest(variable.layout.to_elements(data))
+        return digest(in_element_order(variable, data))
     return None if data is None else data.fingerprint()

@@ -18,14 +18,21 @@ def to_stored(variable: Variable, values: ArrayLike, what: str) -> np.ndarray:
     stored = dtype.encode(array)
     if dtype.is_integer and not np.array_equal(stored, array):
         raise InputError(f"{what} has values that {dtype} cannot hold.")
-    stored = variable.layout.to_storage(stored.reshape(-1))
+    stored = stored.reshape(-1)
+    if variable.space == "tile":
+        stored = variable.layout.to_storage(stored)
     # The user may change the array afterwards.
     return stored.copy() if np.may_share_memory(stored, array) else stored
+
+
+def in_element_order(variable: Variable, stored: np.ndarray) -> np.ndarray:
+    """Only tiles store elements out of order. Host and remote memory ignore the order of a layout."""
+    return variable.layout.to_elements(stored) if variable.space == "tile" else stored
 
 
 def from_stored(variable: Variable, stored: np.ndarray | bytes, shape: tuple[int, ...] | None = None) -> np.ndarray:
     array = np.frombuffer(stored, variable.dtype.storage) if isinstance(stored, bytes) else stored
     if not array.flags.writeable:
         array = array.copy()
-    elements = variable.layout.to_elements(array)
+    elements = in_element_order(variable, array)
     return variable.dtype.decode(elements).reshape(variable.shape if shape is None else shape)
