@@ -7,6 +7,7 @@ From the top down:
 - `kernels` writes a kernel as LLVM IR, after `serial` has made it a single thread. `lockstep` and `slice_kernels`
   write its forms that run in vector `lanes`. `actions` writes the copies and waits.
 - `operations`, `matrix_unit` and `prefetch` write parts of kernels, and all write with `text`.
+- `loop_writer` stands apart: it writes the functions of `host_loops`, which run on the host and not on tiles.
 """
 
 from collections.abc import Callable, Sequence
