@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import compress
 
@@ -87,14 +88,17 @@ def place(executable: Executable, options: RunOptions, recovering: bool) -> Plac
             f"{search.shortage()}. Each group takes a CPU and its share of the memory on one node. Add nodes, use "
             "fewer groups or less data, or wait for an autoscaler with --wait SECONDS."
         )
-    if placement := search.take_free_room():
-        return placement
     seconds = BUSY_SECONDS if wait is None else wait
-    if seconds:
+    deadline = time.monotonic() + seconds
+    placement = search.take_free_room()
+    if placement is None and time.monotonic() < deadline:
         log.info("%s. Waiting for up to %g s.", search.shortage(), seconds)
-        if placement := search.queue(seconds):
-            return placement
-    raise RunError(f"{search.shortage()}. Use fewer groups, or queue for longer with --wait SECONDS.")
+    while placement is None and time.monotonic() < deadline:
+        placement = search.queue(deadline)
+        placement = placement and search.widen(placement)
+    if placement is None:
+        raise RunError(f"{search.shortage()}. Use fewer groups, or queue for longer with --wait SECONDS.")
+    return placement
 
 
 class _Search:
@@ -131,12 +135,13 @@ class _Search:
             time.sleep(_POLL_SECONDS)
         return self._reserve(self._least, wanted)
 
-    def queue(self, seconds: float) -> Placement | None:
+    def queue(self, deadline: float) -> Placement | None:
         """Ask Ray for room anywhere. It serves such requests as room comes free, and an autoscaler sees them."""
-        for_memory = -(-self._memory // _BYTES_PER_ASKED_CPU)
-        groups = min(max(self._least, 1 if self._least == self._asked else for_memory), self._executable.tiles)
+        groups = self._least
+        if groups != self._asked:
+            for_memory = -(-self._memory // _BYTES_PER_ASKED_CPU)
+            groups = min(max(for_memory, 1), self._executable.tiles, MAX_GROUPS)
         request = placement_group([{"CPU": 1, "memory": self._memory // groups}] * groups, strategy="PACK")
-        deadline = time.monotonic() + seconds
         placement = None
         try:
             while placement is None and (left := deadline - time.monotonic()) > 0:
@@ -148,6 +153,18 @@ class _Search:
             if placement is None or placement.reservation is not request:
                 remove_placement_group(request)
         return placement
+
+    def widen(self, placement: Placement) -> Placement | None:
+        """The queue was asked for the fewest groups that will do. Trade them for more, if more room has come free."""
+        if len(placement.nodes) >= self._wanted():
+            return placement
+        with ExitStack() as unless_kept:
+            unless_kept.callback(placement.release)
+            time.sleep(_SETTLE_SECONDS)
+            if not any(room.cpus >= 1 for room in _free_rooms(self._hosts())):
+                unless_kept.pop_all()
+                return placement
+        return self.take_free_room()
 
     def _hosts(self) -> list[Host]:
         return [host for host in _hosts() if host.id not in self._silent]

@@ -1,7 +1,6 @@
 """Real actors, nodes and drivers are killed in the middle of a run."""
 
 import functools
-import json
 import os
 import signal
 import subprocess
@@ -17,7 +16,7 @@ from busy import assert_same_result, busy_program, printed
 from cluster.three_nodes import ISOLATED, eventually, running
 
 import ipusim as ipu
-from ipusim.runtime.checkpoints.archive import Checkpoint
+from ipusim.runtime.checkpoints.archive import Checkpoint, Manifest
 from ipusim.solvers import Poisson
 
 pytestmark = pytest.mark.ray
@@ -93,45 +92,81 @@ def test_lost_controller_takes_no_remote_tensor_or_callback_answer_with_it(nodes
     np.testing.assert_equal(busy.heard, calm.heard)
 
 
-@pytest.mark.parametrize("fault", ["group", "node", "silent node"])
+@contextmanager
+def solving(nodes, groups):
+    """Gives another driver, once it is in the middle of a solve."""
+    with nodes.start(*SOLVE, "--groups", str(groups), "--address", nodes.address) as driver:
+        try:
+            assert driver.stderr.readline().startswith("superstep 20")
+            yield driver
+        finally:
+            driver.kill()
+
+
+@contextmanager
+def stopped(processes):
+    try:
+        for process in processes:
+            process.suspend()
+        yield
+    finally:
+        for process in running(processes):
+            process.resume()
+
+
+def last_words(driver):
+    assert driver.wait(30) == 1
+    message = driver.stderr.read()
+    assert "Traceback" not in message
+    return message
+
+
+@pytest.mark.parametrize("fault", ["group", "node"])
 def test_without_checkpoints_a_loss_is_named_promptly(nodes, fault):
-    with spare_node(nodes), nodes.start(*SOLVE, "--groups", "3", "--address", nodes.address) as driver:
-        assert driver.stderr.readline().startswith("superstep 20")
+    with spare_node(nodes), solving(nodes, 3) as driver:
         assert nodes.node_of(nodes.actors("Controller")[0]) is nodes.cluster.head_node
-        node, frozen = far_node(nodes), []
-        name, began = node.node_id, time.monotonic()
         if fault == "group":
             name = kill_group(nodes)
-        elif fault == "node":
-            nodes.cluster.remove_node(node, False)
         else:
-            raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-            frozen = [raylet, *raylet.children(recursive=True)]
-        try:
-            for process in frozen:
-                process.suspend()
-            assert driver.wait(30) == 1 and time.monotonic() - began < 30
-        finally:
-            for process in running(frozen):
-                process.resume()
-        message = driver.stderr.read()
-    assert f"({name[:8]}) was lost" in message and "Traceback" not in message
+            node = far_node(nodes)
+            name = node.node_id
+            nodes.cluster.remove_node(node, False)
+        assert f"({name[:8]}) was lost" in last_words(driver)
 
 
-def test_killed_driver_leaves_nothing_and_is_resumed_on_other_groups(nodes, tmp_path):
+def test_a_stopped_controller_and_a_stopped_node_are_named_promptly(nodes):
+    """Two runs sit out the silence together."""
+    with spare_node(nodes), solving(nodes, 1) as first:
+        controller = psutil.Process(nodes.actors("Controller")[0]["Pid"])
+        with stopped([controller]):
+            with solving(nodes, 3) as second:
+                node = far_node(nodes)
+                raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+                with stopped([raylet, *raylet.children(recursive=True)]):
+                    assert f"({node.node_id[:8]}) was lost" in last_words(second)
+            assert "The controller was lost: it has not answered for 15 s" in last_words(first)
+            eventually(lambda: not running([controller]))
+
+
+def test_killed_driver_leaves_nothing_and_its_nodes_checkpoint_resumes_anywhere(nodes, tmp_path):
+    path = Path(tmp_path) / "checkpoint.zip"
     saving = ["--address", nodes.address, "--checkpoint", tmp_path, "--checkpoint-every", "0"]
     with nodes.start(*SOLVE, *saving, "--groups", "3") as driver:
-        path = Path(tmp_path) / "checkpoint.zip"
-        eventually(lambda: path.exists() and Checkpoint(path).state.position.superstep > 20, 90)
+        # Only its manifest, since the files beside it go when the next one is complete.
+        eventually(lambda: path.exists() and Manifest.read(path).progress[-1] > 20, 90)
         actors = [psutil.Process(actor["Pid"]) for actor in nodes.actors() + nodes.actors("Controller")]
         driver.kill()
     eventually(lambda: not running(actors) and nodes.is_idle())
     expected = solve()
     assert Checkpoint(path).state.position.superstep < expected.supersteps
-    again = [*SOLVE, "--address", nodes.address, "--groups", "2", "--resume", tmp_path]
-    summary, log = nodes.start(*again, "--json", "--solution", f"{tmp_path}/x.npy").communicate()
-    assert "superstep 20" not in log and json.loads(summary)["cycles"] == expected.cycles
-    assert np.load(f"{tmp_path}/x.npy").tobytes() == expected.x.tobytes()
+    parts = [Path(tmp_path) / file.name for file in Manifest.read(path).part_files]
+    assert len(parts) == 3 and all(part.match("parts-*/tiles-*.zip") and part.exists() for part in parts)
+
+    for options in ({"groups": 2}, {"runtime": "inline"}):
+        with printed() as lines:
+            resumed = solve(resume=tmp_path, step=(20, 21), **options)
+        assert (resumed.x.tobytes(), resumed.cycles) == (expected.x.tobytes(), expected.cycles)
+        assert not any(line.startswith("superstep 20") for line in lines)
 
 
 def interrupt_endless_codelet(directory, options, processes, prefix=()):

@@ -2,6 +2,9 @@
 
 import functools
 import itertools
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -14,6 +17,8 @@ from hypothesis import strategies as st
 import ipusim as ipu
 from ipusim import In
 from ipusim.cluster.packing import pack
+from ipusim.compiler import compile_graph
+from ipusim.options import RunOptions, settle
 from ipusim.runtime.controller import Controller
 from ipusim.solvers import Poisson
 
@@ -49,9 +54,19 @@ def solved(**options):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize(("groups", "window"), [(1, 7), (2, 1), (3, 7), (4, None)])
-def test_solve_is_the_same_everywhere(nodes, groups, window):
-    assert solved(groups=groups, window=window) == solved()
+def test_solve_is_the_same_on_three_nodes(nodes):
+    with printed() as lines:
+        assert solved(groups=4) == solved()
+    assert lines == []
+
+
+@pytest.mark.ray
+def test_solve_is_the_same_over_ray_messages(nodes):
+    with socket.create_server(("127.0.0.1", 0)) as taken, printed() as lines:
+        port = taken.getsockname()[1]
+        assert solved(groups=3, ports=(port, port)) == solved()
+    (notice,) = lines
+    assert f"cannot listen on any of the ports {port}-{port}" in notice and "Ray messages" in notice
 
 
 @pytest.mark.parametrize("window", [1, 7])
@@ -117,19 +132,64 @@ def test_too_small_a_cluster_is_refused_with_what_it_has(nodes):
         ipu.run(program, groups=4)
 
 
+def small_program():
+    with ipu.Program(8) as program:
+        ipu.output("sum", ipu.tensor(np.arange(16.0)).sum())
+    return program
+
+
 @pytest.mark.ray
-def test_two_jobs_share_the_cluster_and_a_third_waits_its_turn(nodes):
-    command = f"-m ipusim solve mpir -p 8,8,8 -t 8 --address {nodes.address} --groups".split()
+def test_two_runs_share_the_cluster_and_a_third_waits_its_turn(nodes):
+    command = f"-m ipusim solve mpir -p 16,16,16 -t 8 --address {nodes.address} --groups".split()
     busy = busy_program()
     with printed(), ipu.Session(busy.program, groups=2) as session:
         session.start(busy.inputs)
-        with nodes.start(*command, "2") as second:
-            assert "converged" in second.stdout.read()
+        assert_same_result(ipu.run(small_program(), groups=2), ipu.run(small_program()))
         eventually(lambda: len(nodes.actors()) == 2)
-        third = nodes.start(*command, "3")
+        third = nodes.start(*command, "3", "--wait", "120")
         assert "other jobs leave 2 CPUs" in third.stderr.readline()
         assert_same_result(session.finish(), ipu.run(busy_program().program, busy.inputs))
     assert "converged" in third.communicate()[0]
+
+
+def reserve(**options):
+    """Room for a run, without the time that starting its actors would take."""
+    from ipusim.cluster.placement import place
+
+    return place(compile_graph(small_program()._graph), settle(RunOptions, options), recovering=False)
+
+
+@pytest.mark.ray
+def test_waiting_ends_on_time_or_with_the_cpus_that_come_free(nodes):
+    holder = reserve(groups=4)
+    began = time.monotonic()
+    with pytest.raises(ipu.RunError, match="other jobs leave 0 CPUs .* --wait SECONDS"):
+        reserve(groups=1, wait=2.5)
+    assert 2.5 <= time.monotonic() - began < 10
+    assert nodes.reservations() == ["CREATED"]
+
+    with ThreadPoolExecutor() as pool:
+        queued = pool.submit(reserve, wait=60)
+        eventually(lambda: "PENDING" in nodes.reservations())
+        holder.release()
+        placement = queued.result()
+    placement.release()
+    assert placement.nodes == (0, 0)
+
+
+@pytest.mark.ray
+def test_waiting_ends_with_a_node_that_is_added(nodes):
+    with ThreadPoolExecutor() as pool:
+        queued = pool.submit(reserve, groups=5, wait=60)
+        eventually(lambda: nodes.reservations() == ["PENDING"])
+        added = nodes.add()
+        try:
+            placement = queued.result()
+            placement.release()
+        finally:
+            nodes.cluster.remove_node(added)
+    assert len(placement.nodes) == 5 and added.node_id in [host.id for host in placement.hosts]
+    eventually(lambda: nodes.cpus() == 4)
 
 
 def test_ipus_are_kept_whole_when_there_is_room():

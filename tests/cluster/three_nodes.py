@@ -72,7 +72,7 @@ class Nodes:
 
     def add(self, cpus=1):
         options = {"dashboard_host": "127.0.0.1", "dashboard_agent_listen_port": 0, "include_log_monitor": False}
-        self.cluster.add_node(num_cpus=cpus, memory=1 << 30, resources={"TPU": 0}, **options)
+        return self.cluster.add_node(num_cpus=cpus, memory=1 << 30, resources={"TPU": 0}, **options)
 
     def actors(self, kind="TileGroup"):
         """The living ones, in the order of their names."""
@@ -84,13 +84,22 @@ class Nodes:
     def node_of(self, actor):
         return next(node for node in self.cluster.list_all_nodes() if node.node_id == actor["Address"]["NodeID"])
 
-    def is_idle(self):
+    def cpus(self):
         import ray
+
+        return ray.cluster_resources()["CPU"]
+
+    def reservations(self):
+        """The state of each one that is granted or asked for."""
         from ray.util import placement_group_table
 
-        reserved = [group for group in placement_group_table().values() if group["state"] != "REMOVED"]
-        free = ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"]
-        return free and not (reserved or self.actors() or self.actors("Controller"))
+        return [group["state"] for group in placement_group_table().values() if group["state"] != "REMOVED"]
+
+    def is_idle(self):
+        import ray
+
+        free = ray.available_resources().get("CPU") == self.cpus()
+        return free and not (self.reservations() or self.actors() or self.actors("Controller"))
 
     def start(self, *words):
         """Another driver."""

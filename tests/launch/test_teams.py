@@ -12,8 +12,9 @@ from threaded import threaded_nodes
 
 import ipusim as ipu
 from ipusim.errors import LostError
-from ipusim.runtime import members, team
+from ipusim.runtime import group, members, team
 from ipusim.runtime.brake import Brake
+from ipusim.runtime.checkpoints.parts import write_part_file
 from ipusim.runtime.exchange import linking
 from ipusim.runtime.pace import Pace
 from ipusim.solvers import Poisson
@@ -66,17 +67,24 @@ def test_a_codelets_error_ends_the_waits_of_all_other_groups(monkeypatch, tile, 
         ipu.run(program)
 
 
-def test_nodes_write_a_checkpoint_that_resumes_on_other_nodes(tmp_path):
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_checkpoint_is_written_by_the_nodes_or_else_by_the_driver(tmp_path, monkeypatch, shared):
+    def write_as_node_sees_it(folder, tiles, parts):
+        on_second_node = tiles.start == 8
+        return write_part_file(tmp_path / "absent" if on_second_node and not shared else folder, tiles, parts)
+
+    monkeypatch.setattr(group, "write_part_file", write_as_node_sees_it)
     busy = busy_program(2)
-    with printed():
+    with printed() as lines:
         expected = ipu.run(busy.program, busy.inputs)
         busy.heard.clear()
         with threaded_nodes([2, 1]), ipu.Session(busy.program, checkpoint=tmp_path, checkpoint_every=0) as session:
             session.start(busy.inputs)
             session.step(4)
-        assert len(list(tmp_path.glob("parts-*/*"))) == 3
+        assert len(list(tmp_path.glob("parts-*/*"))) == 3 * shared
         with threaded_nodes([1, 1, 3]):
             assert_same_result(ipu.run(busy.program, busy.inputs, resume=tmp_path), expected)
+    assert sum("pass through the driver" in line for line in lines) == (not shared)
 
 
 class Pinged(SimpleNamespace):
