@@ -164,6 +164,8 @@ class _Search:
             if not any(room.cpus >= 1 for room in _free_rooms(self._hosts())):
                 unless_kept.pop_all()
                 return placement
+        # Until its own room shows as free, the groups would be spread over more nodes than they need.
+        time.sleep(_SETTLE_SECONDS)
         return self.take_free_room()
 
     def _hosts(self) -> list[Host]:

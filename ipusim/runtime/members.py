@@ -112,9 +112,10 @@ def watch(
     pulses = _Pulses(patience)
     tick = time.monotonic() + _TICK_SECONDS
     while pending:
-        now = time.monotonic()
-        wake = min(tick, alarm) if alarm is not None and alarm > now else tick
-        done = _take_all(ended, max(wake - now, 0))
+        wake = tick if alarm is None else min(tick, alarm)
+        done = _take_all(ended, max(wake - time.monotonic(), 0))
+        if wake == alarm and not done:
+            alarm = None
         for call in done:
             del pending[call]
         yield [call.result() for call in done]
