@@ -10,7 +10,7 @@ from ipusim.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ipusim.dsl import *  # noqa: F403
-    from ipusim.launch import Estimate, Result, Session, estimate, run
+    from ipusim.launch import Estimate, Result, Session, TimeRange, estimate, run
     from ipusim.machine import Machine
     from ipusim.solvers import NotConvergedError, solve
 
@@ -30,6 +30,7 @@ __all__ = [
     "Result",
     "RunError",
     "Session",
+    "TimeRange",
     "TraceError",
     "estimate",
     "run",
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solvers"}
-_HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "estimate", "run"), "launch")
+_HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "TimeRange", "estimate", "run"), "launch")
 
 hooks.load_matmul = lambda: importlib.import_module("ipusim.ops").matmul
 

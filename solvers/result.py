@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.costs.ranges import NO_TIME, TimeRange
 from ipusim.errors import InputError, IpusimError
 
 from .outcome import Level
@@ -53,6 +54,7 @@ class SolveResult:
     supersteps: int
     cycles: int
     device_seconds: float
+    range: TimeRange = NO_TIME
     peak_tile_bytes: int
     tile_bytes: int
     host_seconds: dict[str, float]
@@ -69,6 +71,7 @@ class SolveResult:
         """All but x and the inner histories, as strict JSON can hold it."""
         values = {item.name: getattr(self, item.name) for item in dataclasses.fields(self) if item.name != "x"}
         values |= {
+            "range": self.range.summary(),
             "partition": dataclasses.asdict(self.partition),
             "levels": [level.summary() for level in self.levels],
             "history": [value if math.isfinite(value) else None for value in self.history],

@@ -65,6 +65,7 @@ def _document(result: "Fit") -> dict[str, Any]:
     from ipusim.report import views
 
     document = {"format": 1, "fits": result.fits, "fewest_ipus": result.fewest_ipus, "refusal": result.refusal}
+    document["partition_ipus"] = result.partition_ipus
     if not (record := result.record):
         return document
     document |= {key: record.summary[key] for key in ("tiles", "ipus", "peak_tile_bytes", "tile_bytes", "fullest_tile")}
@@ -74,7 +75,10 @@ def _document(result: "Fit") -> dict[str, Any]:
 def _text(result: "Fit") -> str:
     from ipusim.report import text, views
 
-    fewest = ("Fewest IPUs", f"{result.fewest_ipus:,}" if result.fewest_ipus else "none found")
+    count = f"{result.fewest_ipus:,}" if result.fewest_ipus else "none found"
+    if result.partition_ipus not in (None, result.fewest_ipus):
+        count += f", or {result.partition_ipus:,} in a pod, whose partitions are powers of two"
+    fewest = ("Fewest IPUs", count)
     if not (record := result.record):
         return f"{text.table([('Fits', 'no'), fewest], '<<')}\n\n{result.refusal}"
     peaks, room = record["tiles"]["peak_bytes"].to_numpy(), record.summary["tile_bytes"]

@@ -60,6 +60,7 @@ def print_summary(result: SolveResult) -> None:
             f"{partition.inter_ipu_values:,} between IPUs",
         ),
         ("Device time", f"{result.device_seconds * 1e3:,.3f} ms modelled: {work}"),
+        ("Likely range", str(result.range)),
         ("Fullest tile", f"{result.peak_tile_bytes:,} of {result.tile_bytes:,} bytes ({fill:.0%})"),
         ("Host time", f"{', '.join(f'{name} {value:.2f} s' for name, value in seconds.items())}; {where}"),
         *(("Note", note) for note in result.notes),

@@ -158,6 +158,9 @@ def _text(rows: list[dict[str, Any]]) -> str:
         "krylov_iterations": ("Krylov", "{:,}".format),
         "cycles_per_iteration": ("Cycles/iteration", "{:,.0f}".format),
         "device_seconds": ("Modelled time", views.duration),
+        "low_seconds": ("Low", views.duration),
+        "high_seconds": ("High", views.duration),
+        "unmeasured_share": ("Unmeasured", "{:.1%}".format),
         "residual": ("Residual", "{:.1e}".format),
     }
     names = ["config", "machine"]

@@ -10,7 +10,8 @@ from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Launch, Operand
 from ipusim.compiler import compile_graph
 from ipusim.compiler.costs.counters import add_counters
-from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles, transfer_cycles
+from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles, transfer_cycles, transferred
+from ipusim.compiler.costs.ranges import NO_TIME, Bill, TimeRange
 from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Return, StartCount, Superstep
 from ipusim.compiler.rehearsal import rehearse
@@ -37,6 +38,7 @@ class Estimate:
     exchanged_bytes: int
     peak_tile_bytes: int
     tile_cycles: np.ndarray = field(repr=False, compare=False)
+    range: TimeRange = field(default=NO_TIME, repr=False)
 
 
 def estimate(program: Program) -> Estimate:
@@ -64,6 +66,7 @@ class _Totals:
     def __init__(self, executable: Executable) -> None:
         self._executable = executable
         self._machine = executable.machine
+        self._bill = Bill(executable.machine)
         self._supersteps = 0
         self._compute = 0
         self._exchange = 0
@@ -80,6 +83,8 @@ class _Totals:
         # Only a step that computes nothing can be repeated more often than an int64 can say.
         if cycles.any():
             self._tile_cycles += cycles * times
+            self._bill.add_compute(work, times)
+        self._bill.add_exchange(step.traffic, times)
         self._supersteps += times
         self._exchange += times * exchange_cycles(step.traffic, self._machine)
         self._sync += times * sync_cycles(step.traffic, self._machine)
@@ -87,8 +92,10 @@ class _Totals:
             self._exchanged_bytes += times * step.traffic.bytes
 
     def add_transfer(self, step: Transfer | HostCall, times: int) -> None:
-        size, memory = _moved(step)
-        self._transfer += times * transfer_cycles(size, memory, self._machine)
+        moved = transferred(step, self._machine, self._executable.tiles)
+        cycles = times * transfer_cycles(moved, self._machine)
+        self._transfer += cycles
+        self._bill.add_transfers(moved.memory, cycles)
 
     def estimate(self) -> Estimate:
         cycles = self._compute + self._exchange + self._sync + self._transfer
@@ -103,6 +110,7 @@ class _Totals:
             exchanged_bytes=self._exchanged_bytes,
             peak_tile_bytes=int(self._executable.memory.peak.max()),
             tile_cycles=self._tile_cycles,
+            range=self._bill.time_range(cycles),
         )
 
 
@@ -137,15 +145,6 @@ def _executions(steps: list[Step], at: int, functions: dict[int, Counter[Step]])
             counts.update(functions[step.target])
         else:
             counts[step] += 1
-
-
-def _moved(step: Transfer | HostCall) -> tuple[int, str]:
-    """The bytes that a step moves to or from the tiles, and the memory at the other end."""
-    if isinstance(step, HostCall):
-        return sum(variable.nbytes for variable in step.reads() + step.writes()), "host"
-    elements = min(step.source.layout.size, step.target.layout.size)
-    memory = "host" if "host" in (step.source.space, step.target.space) else "remote"
-    return elements * step.source.dtype.itemsize, memory
 
 
 class _WorkCounter:

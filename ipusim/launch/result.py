@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.costs.ranges import NO_TIME, TimeRange
 from ipusim.errors import InputError
 
 
@@ -12,7 +13,7 @@ from ipusim.errors import InputError
 class Result:
     """The outputs, records and costs of a run. `result[name]` is an output.
 
-    `cycles` and `device_seconds` are modelled, and `host_seconds` are measured.
+    `cycles` and `device_seconds` are modelled, with a `range` around them, and `host_seconds` are measured.
     """
 
     outputs: dict[str, np.ndarray] = field(repr=False)
@@ -25,6 +26,7 @@ class Result:
     runtime: str
     groups: int
     host_seconds: dict[str, float]
+    range: TimeRange = NO_TIME
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.outputs:

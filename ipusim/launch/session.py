@@ -95,7 +95,7 @@ class Session:
             if self._options["checks"]:
                 self._driver.ask("check outputs", lambda controller: controller.crew.check_outputs())
             outputs = {name: self._values(variable) for name, variable in executable.outputs.items()}
-            cycles = self._driver.ask("cycles", lambda controller: controller.accountant.cycles)
+            cycles, time_range = self._driver.ask("cycles", lambda controller: controller.accountant.totals())
             runtime, groups, host_seconds = self._driver.conclude()
         return Result(
             outputs=outputs,
@@ -108,6 +108,7 @@ class Session:
             runtime=runtime,
             groups=groups,
             host_seconds=host_seconds,
+            range=time_range,
         )
 
     def read(self, tensor: View, tile: int | None = None) -> np.ndarray:

@@ -73,6 +73,8 @@ class ExchangeCosts(_Section):
     host_latency: float = _constant("seconds", ge=0, le=1)
     remote_rate: float = _constant("bytes per second", ge=1e3)
     remote_latency: float = _constant("seconds", ge=0, le=1)
+    # A file that lacks this key gives its rates for the whole machine.
+    transfer_ipus: int | None = _constant("IPUs", default=None, gt=0, le=MAX_TILES)
 
 
 class MemoryCosts(_Section):

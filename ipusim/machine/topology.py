@@ -5,18 +5,33 @@ A full rack closes its ladder into a ring, and gateways join each rung to the sa
 a ring of racks. Data goes along its own rail, then across the rung, then from rack to rack, the shorter way round.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ipusim.machine.model import Machine
 
 
+class LinkTimes(NamedTuple):
+    """Seconds: the `latency` within racks, the time of `moving` bytes over links, and what gateways add to those."""
+
+    latency: float = 0.0
+    moving: float = 0.0
+    gateway: float = 0.0
+
+
 def link_seconds(flows: np.ndarray, machine: Machine) -> float:
+    """The whole of `link_times`."""
+    return sum(link_times(flows, machine))
+
+
+def link_times(flows: np.ndarray, machine: Machine) -> LinkTimes:
     """The longest route's latency plus the busiest link's time, for rows of (source IPU, target IPU, bytes, fragments).
 
     All flows over a link in one direction share it. It carries small fragments no faster than ones of `link_fragment`.
     """
     if not len(flows):
-        return 0.0
+        return LinkTimes()
     costs, rack = machine.exchange, machine.exchange.rack_ipus
     ipus = max(machine.ipus or 0, int(flows[:, :2].max()) + 1)
     size = np.maximum(flows[:, 2], flows[:, 3] * costs.link_fragment)
@@ -31,9 +46,15 @@ def link_seconds(flows: np.ndarray, machine: Machine) -> float:
     rack_hops, on_gateway = _along(to_rung // 2, from_rack, to_rack, -(-ipus // rack), True, size)
 
     further_hops = np.maximum(rail_hops + crosses - 1, 0)
-    latency = costs.link_latency + (further_hops * costs.hop_latency + rack_hops * costs.gateway_latency).max()
-    on_link = max(on_rail / costs.rail_links, on_rung / costs.pair_links)
-    return float(latency + max(on_link / costs.link_rate, on_gateway / costs.gateway_rate))
+    in_racks = further_hops * costs.hop_latency
+    between_racks = rack_hops * costs.gateway_latency
+    longest = (in_racks + between_racks).argmax()
+    latency = float(costs.link_latency + in_racks[longest])
+    link_time = max(on_rail / costs.rail_links, on_rung / costs.pair_links) / costs.link_rate
+    gateway_time = on_gateway / costs.gateway_rate
+    if gateway_time > link_time:
+        return LinkTimes(latency, 0.0, float(between_racks[longest] + gateway_time))
+    return LinkTimes(latency, float(link_time), float(between_racks[longest]))
 
 
 def _along(

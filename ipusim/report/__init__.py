@@ -4,6 +4,7 @@ from ipusim.report.dumping import dump
 from ipusim.report.fitting import Fit, fit
 from ipusim.report.page import write_page
 from ipusim.report.perfetto import write_trace
+from ipusim.report.ranges import time_range
 from ipusim.report.repricing import reprice
 from ipusim.report.sweep_plot import plot_sweep
 from ipusim.report.sweeping import sweep
@@ -20,6 +21,7 @@ __all__ = [
     "reprice",
     "summarise",
     "sweep",
+    "time_range",
     "write_page",
     "write_trace",
 ]

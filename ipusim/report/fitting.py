@@ -39,6 +39,8 @@ class Fit:
     """The tables `memory`, `tiles` and `steps` are filled in. None if the tiles are too full even to lay out."""
     fewest_ipus: int | None = None
     """With all their tiles in use. None if no number is enough, or if the mapping to tiles is the user's own."""
+    partition_ipus: int | None = None
+    """The smallest power of two that holds it, from `fewest_ipus` up. A pod is handed out only in such parts."""
 
 
 def fit(
@@ -84,7 +86,7 @@ def fit(
         return result
     assert tiles is not None
     if result.fits and tiles <= model.tiles_per_ipu:
-        return dataclasses.replace(result, fewest_ipus=1)
+        return dataclasses.replace(result, fewest_ipus=1, partition_ipus=1)
 
     unlimited = Machine.load(model, ipus=None)
 
@@ -103,7 +105,9 @@ def fit(
     roomy = min(model.ipus_for(default_tiles(matrix, unlimited) // 3 + 1), most)
     sample = asked.memory if asked else memory_on(roomy)
     first = min(_guess(sample, model), most) if sample else roomy
-    return dataclasses.replace(result, fewest_ipus=_fewest(memory_on, model, first, most))
+    fewest = _fewest(memory_on, model, first, most)
+    partition_ipus = _power_of_two(memory_on, model, fewest) if fewest else None
+    return dataclasses.replace(result, fewest_ipus=fewest, partition_ipus=partition_ipus)
 
 
 def _judge(executable: Executable, facts: dict[str, Any]) -> Fit:
@@ -119,6 +123,16 @@ def _guess(memory: MemoryUse, machine: Machine) -> int:
     """The IPUs that the data would fill if it could be spread evenly."""
     room = max(machine.tile_bytes - int(memory.overhead.min()), 1)
     return max(1, math.ceil((memory.peak - memory.overhead).sum() / room / machine.tiles_per_ipu))
+
+
+def _power_of_two(memory_on: Callable[[int], MemoryUse | None], machine: Machine, fewest: int) -> int | None:
+    """More IPUs can cut a problem worse, so the next power of two is tried, and if need be the one after it."""
+    following = 1 << (fewest - 1).bit_length()
+    for ipus in (following, 2 * following):
+        memory = memory_on(ipus) if ipus * machine.tiles_per_ipu <= MAX_TILES else None
+        if memory is not None and memory.peak.max() <= machine.tile_bytes:
+            return ipus
+    return None
 
 
 def _fewest(memory_on: Callable[[int], MemoryUse | None], machine: Machine, first: int, most: int) -> int | None:

@@ -1,7 +1,5 @@
 """The cycles that a recorded run would take on another machine, with the same plan and the same path through it."""
 
-import dataclasses
-from collections import defaultdict
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -10,16 +8,21 @@ import numpy as np
 import pyarrow as pa
 
 from ipusim.compiler.costs import pricing
-from ipusim.compiler.costs.work import RESOURCES
-from ipusim.compiler.traffic import Traffic
 from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
+from ipusim.report.ranges import time_range
+from ipusim.report.recorded_costs import (
+    ForeignCostsError,
+    bytes_by_ipu,
+    recorded_machine,
+    traffic_of_steps,
+    work_of_rows,
+)
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
 
 # These shape the compiled program or its counts of work. So does all of the section `memory`.
 PLAN_KEYS = ("tiles_per_ipu", "workers")
-_ANOTHER_MODEL = "it was made with another release's cost model"
 
 
 def reprice(record: Record, machine: Machine | str | Path | None = None, **changes: Any) -> Record:
@@ -29,10 +32,7 @@ def reprice(record: Record, machine: Machine | str | Path | None = None, **chang
         raise _refusal(f"its status is '{summary['status']}', so it does not hold a whole run")
     if "clock" in record["steps"]["kind"].to_pylist():
         raise _refusal("the program reads the device's clock, so other prices could change what it does")
-    try:
-        old = Machine.model_validate(summary["machine"])
-    except ValueError:
-        raise _refusal(_ANOTHER_MODEL) from None
+    old = recorded_machine(record)
     new = Machine.load(old if machine is None else machine, **changes)
     if changes and "name" not in changes:
         new = new.model_copy(update={"name": f"changed {new.name.removeprefix('changed ')}"})
@@ -51,7 +51,7 @@ def reprice(record: Record, machine: Machine | str | Path | None = None, **chang
         return cycles
 
     if not np.array_equal(totals(_prices(record, old)), recorded):
-        raise _refusal(_ANOTHER_MODEL)
+        raise ForeignCostsError
     prices = _prices(record, new)
     cycles = totals(prices)
     total = int(cycles.sum())
@@ -68,6 +68,7 @@ def reprice(record: Record, machine: Machine | str | Path | None = None, **chang
         "machine": new.model_dump(mode="json"),
         "repriced_from": summary.get("repriced_from", old.name),
     }
+    changed["range"] = time_range(Record(summary | changed, tables)).summary()
     return Record(summary | changed, tables)
 
 
@@ -92,34 +93,22 @@ def _check_plan(record: Record, old: Machine, new: Machine) -> None:
 
 def _prices(record: Record, machine: Machine) -> np.ndarray:
     """The cycles of each phase, for one execution of each row of the table `supersteps`."""
-    rows, work = record["supersteps"].to_pylist(), record["work"]
-    if set(work.column_names) != {"row", *RESOURCES}:
-        raise _refusal(_ANOTHER_MODEL)
+    rows = record["supersteps"].to_pylist()
     prices = np.zeros((len(rows), len(PHASES)), np.int64)
-    amounts = np.column_stack([work[resource].to_numpy() for resource in RESOURCES])
-    np.maximum.at(prices[:, 0], work["row"].to_numpy(), pricing.compute_cycles(amounts, machine))
-    plan_of = record["steps"]["exchange_plan"].to_pylist()
+    numbers, work = work_of_rows(record)
+    np.maximum.at(prices[:, 0], numbers, pricing.compute_cycles(work, machine))
+    traffic_of = traffic_of_steps(record)
     exchanges = {
-        number: (pricing.exchange_cycles(traffic, machine), pricing.sync_cycles(traffic, machine))
-        for number, traffic in _traffic(record).items()
+        traffic: (pricing.exchange_cycles(traffic, machine), pricing.sync_cycles(traffic, machine))
+        for traffic in set(traffic_of)
     }
     for price, row in zip(prices, rows, strict=True):
         if row["kind"] == "superstep":
-            price[1:3] = exchanges[plan_of[row["step"]]]
+            price[1:3] = exchanges[traffic_of[row["step"]]]
         else:
-            price[3] = pricing.transfer_cycles(row["bytes"] // row["count"], row["kind"], machine)
+            ipu_bytes = bytes_by_ipu(record, row["step"], row["bytes"] // row["count"])
+            price[3] = pricing.transfer_cycles(pricing.Moved(ipu_bytes, row["kind"]), machine)
     return prices
-
-
-def _traffic(record: Record) -> dict[int | None, Traffic | None]:
-    plans: dict[int, dict[str, Any]] = defaultdict(dict)
-    table = record["exchanges"]
-    for row, values in zip(table.drop_columns("values").to_pylist(), table["values"], strict=True):
-        array = values.values.to_numpy().reshape(row["shape"])
-        plans[row["exchange_plan"]][row["field"]] = array if array.ndim else int(array)
-    if any(plan.keys() != {field.name for field in dataclasses.fields(Traffic)} for plan in plans.values()):
-        raise _refusal(_ANOTHER_MODEL)
-    return {None: None, **{number: Traffic(**plan) for number, plan in plans.items()}}
 
 
 def _retimed(record: Record, prices: np.ndarray, merged: np.ndarray, total: int) -> dict[str, pa.Table]:

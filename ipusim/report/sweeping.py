@@ -25,7 +25,8 @@ _SCHEMA = pa.schema(
     | {"converged": pa.bool_(), "reason": pa.string(), "residual": pa.float64()}
     | dict.fromkeys(("iterations", "krylov_iterations", "supersteps", "cycles"), pa.int64())
     | dict.fromkeys(("cycles_per_iteration", "device_seconds"), pa.float64())
-    | {"peak_tile_bytes": pa.int64(), "has_tolerance": pa.bool_(), "error": pa.string()},
+    | {"peak_tile_bytes": pa.int64(), "has_tolerance": pa.bool_(), "error": pa.string()}
+    | dict.fromkeys(("low_seconds", "high_seconds", "unmeasured_share"), pa.float64()),
     metadata={"ipusim.sweep.format": "1"},
 )
 _VECTOR_KEYS = ("b", "x", "x0", "partition")
@@ -188,7 +189,8 @@ def _solve(shared: _Shared, case: _Case) -> Row:
             result = solve(matrix, b, config, tiles=case.tiles, machine=case.machine, runtime="inline", check=False)
     except (IpusimError, MemoryError) as error:
         return _failed_row(shared, case, error)
-    row = {key: value for key, value in result.summary().items() if key in _SCHEMA.names}
+    figures = result.summary() | result.range.summary()
+    row = {key: value for key, value in figures.items() if key in _SCHEMA.names}
     row |= _names(shared, case)
     iterations = counted_iterations(row)
     row["cycles_per_iteration"] = result.cycles / iterations if iterations else None

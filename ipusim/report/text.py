@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ipusim.report import views
+from ipusim.report.ranges import time_range
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
 from ipusim.solvers.outcome import counted
@@ -28,6 +29,7 @@ def summarise(record: Record) -> str:
         work = f"{summary['cycles']:,} cycles, {counted(summary['supersteps'], 'superstep')}"
         facts.append(("Device time", f"{views.duration(summary['device_seconds'])} modelled: {work}"))
     if summary["cycles"]:
+        facts.append(("Likely range", str(time_range(record))))
         shares = (f"{name} {c / summary['cycles']:.1%}" for name, c in views.phase_cycles(record).items() if c)
         facts.append(("Spent on", ", ".join(shares)))
     facts.append(("Fullest tile", fullest_tile(record)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ipusim.backends.interface import Cancelled
-from ipusim.compiler.costs.pricing import transfer_cycles
+from ipusim.compiler.costs.pricing import transfer_cycles, transferred
 from ipusim.compiler.executable import Executable, Position, Return, Superstep
 from ipusim.errors import RunError
 from ipusim.ir.program import Emit, HostCall, ReadClock, Source, Step, Transfer, Variable
@@ -126,7 +126,8 @@ class Controller:
         """Give the pending host call its results, and move past it."""
         step = self._executable.steps[self._position.step]
         self.load({variable.id: pieces for variable, pieces in zip(step.writes(), results, strict=True)})
-        self._charge("host", step.reads() + step.writes())
+        assert isinstance(step, HostCall)
+        self._charge(step)
         self._pass_step()
         return self._position
 
@@ -217,16 +218,16 @@ class Controller:
             self._off_tile[target].write(start, stop, shifted(pieces, start))
         else:
             self.load({target.id: pieces})
-        self._charge("host" if "host" in (source.space, target.space) else "remote", [small])
+        self._charge(step)
         return None
 
     def _whole(self, variable: Variable) -> np.ndarray:
         return join(self._store, self.read(variable.id), variable)
 
-    def _charge(self, memory: str, moved: Sequence[Variable]) -> None:
-        size = sum(variable.nbytes for variable in moved)
-        cycles = transfer_cycles(size, memory, self._executable.machine)
-        self.accountant.transfer(self._position.step, size, cycles)
+    def _charge(self, step: Transfer | HostCall) -> None:
+        machine = self._executable.machine
+        moved = transferred(step, machine, self._executable.tiles)
+        self.accountant.transfer(self._position.step, moved.size, transfer_cycles(moved, machine))
 
     def _pass_step(self) -> None:
         position = self._position

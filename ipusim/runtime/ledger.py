@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles
+from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles, transferred
+from ipusim.compiler.costs.ranges import Bill, TimeRange
 from ipusim.compiler.executable import Executable, Superstep
+from ipusim.ir.program import HostCall, Transfer
 from ipusim.runtime.crew import Report, WorkTable
 
 MAX_ENTRIES = 4096
@@ -52,6 +54,17 @@ class Ledger:
     entries: list[Entry] = field(default_factory=list)
     timeline: list[Entry] = field(default_factory=list)
 
+    def time_range(self, executable: Executable) -> TimeRange:
+        bill = Bill(executable.machine)
+        for entry in self.entries:
+            step = executable.steps[entry.step]
+            if isinstance(step, Superstep):
+                bill.add_compute(entry.work, 1 if entry.merged else entry.count)
+                bill.add_exchange(step.traffic, entry.count)
+            elif isinstance(step, Transfer | HostCall):
+                bill.add_transfers(transferred(step, executable.machine, executable.tiles).memory, entry.total)
+        return bill.time_range(sum(entry.total for entry in self.entries))
+
 
 class Accountant:
     """The keeper of a ledger. A superstep costs its slowest tile's compute, plus its exchange, plus its sync."""
@@ -68,6 +81,10 @@ class Accountant:
     @property
     def cycles(self) -> int:
         return self._ledger.cycles
+
+    def totals(self) -> tuple[int, TimeRange]:
+        """The cycles so far, and their range."""
+        return self.cycles, self._ledger.time_range(self._executable)
 
     def ledger(self) -> Ledger:
         for number in list(self._unsettled):

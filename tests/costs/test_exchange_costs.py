@@ -126,6 +126,21 @@ def test_a_transfer(make, cycles):
     assert ipusim.run(program).cycles == ipusim.estimate(program).transfer_cycles == cycles
 
 
+@pytest.mark.parametrize("make", [dsl.host_tensor, dsl.remote_tensor])
+def test_each_four_ipus_have_their_own_link_to_memory(make):
+    def cycles(ipus, elements, mapping=None, **exchange):
+        with ipusim.Program(ipus, ipusim.Machine.load(tiles_per_ipu=1, exchange=exchange)) as program:
+            dsl.copy(make(shape=elements), dsl.empty(elements, mapping=mapping))
+        assert ipusim.run(program).cycles == ipusim.estimate(program).cycles
+        return ipusim.estimate(program).transfer_cycles
+
+    assert cycles(1, 1000) < cycles(4, 4000) == cycles(16, 16_000) == cycles(64, 64_000)
+    all_on_one_link = cycles(4, 16_000)
+    assert cycles(16, 16_000, dsl.linear(range(4, 8))) == all_on_one_link
+    assert cycles(16, 16_000, dsl.replicated()) == all_on_one_link
+    assert cycles(16, 16_000, transfer_ipus=None) == all_on_one_link
+
+
 def walked(flows, ipus):
     """The time of the flows in nanoseconds, found by walking each route hop by hop."""
     loads, latencies = Counter(), []

@@ -20,13 +20,21 @@ def test_every_constant_of_a_preset_has_a_unit_and_a_source(preset):
 
 
 @pytest.mark.parametrize(
-    ("preset", "half", "single"), [("gc2", 124.5, 31.1), ("gc200", 250, 62.5), ("bow", 348.6, 87.1)]
+    ("preset", "half", "single"), [("gc2", 124.5, 31.1), ("gc200", 250, 62.5), ("bow", 348.6, 87.1), ("c600", 280, 70)]
 )
 def test_presets_give_the_published_peaks(preset, half, single):
     machine = Machine.load(preset)
     teraflops = 2 * machine.tiles_per_ipu * machine.clock / 1e12
     assert teraflops * machine.compute.matrix_float16 == pytest.approx(half, rel=0.005)
     assert teraflops * machine.compute.matrix_float32 == pytest.approx(single, rel=0.005)
+
+
+def test_only_machines_with_streaming_memory_have_remote_tensors():
+    assert {Machine.load(name).remote_bytes for name in ("gc200", "bow", "pod64")} == {64 * 10**9}
+    with ipusim.Program(1, "gc2") as program:
+        dsl.remote_tensor(shape=10).to_tiles()
+    with pytest.raises(ipusim.DoesNotFitError, match="'gc2' has no remote memory"):
+        ipusim.estimate(program)
 
 
 def test_a_users_file_changes_only_what_it_names(tmp_path):

@@ -33,6 +33,7 @@ def test_the_fewest_ipus_are_the_first_that_a_session_accepts(A, tiles):
         return True
 
     assert result.fewest_ipus == next(ipus for ipus in range(1, 50) if accepts(ipus)) > 2
+    assert result.partition_ipus == next(ipus for ipus in (4, 8, 16, 32, 64) if accepts(ipus))
     assert result.fits == (tiles == 200) == (result.record.summary["peak_tile_bytes"] <= 80_000)
     assert result.record.summary["tile_bytes"] == 80_000
 

@@ -47,7 +47,7 @@ def original():
 
 
 def assert_same_times(repriced, fresh):
-    for key in ("cycles", "device_seconds", "ipus"):
+    for key in ("cycles", "device_seconds", "ipus", "range"):
         assert repriced.summary[key] == fresh.summary[key]
     assert repriced["timeline"].drop_columns("row").equals(fresh["timeline"].drop_columns("row"))
     assert repriced["residuals"].equals(fresh["residuals"])

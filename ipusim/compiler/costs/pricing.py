@@ -1,19 +1,35 @@
 """A machine's prices, applied to work and traffic. Results are whole tile cycles unless stated."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ipusim.compiler.costs.work import PARTS, RESOURCES, Sizes, matrix_panels
 from ipusim.compiler.traffic import FRAGMENTS, LOCAL, RECEIVED, SENT, Traffic
-from ipusim.ir.program import HostCall, Transfer
+from ipusim.ir.program import HostCall, Transfer, Variable
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
-from ipusim.machine.topology import link_seconds
+from ipusim.machine.topology import link_times
 
 # Keeps a sum that is whole but for rounding, such as 10 * 1.1, from being rounded up.
 _SLACK = 1 - 1e-14
+
+
+class Moved(NamedTuple):
+    """A transfer: the bytes that each IPU moves, and the memory at whose speed they move."""
+
+    ipu_bytes: np.ndarray
+    memory: Literal["host", "remote"]
+
+    @property
+    def size(self) -> int:
+        return int(self.ipu_bytes.sum())
+
+
+def compute_prices(machine: Machine) -> np.ndarray:
+    """Tile cycles for one operation of each resource."""
+    return np.array([_price(resource, machine) for resource in RESOURCES])
 
 
 def compute_cycles(work: np.ndarray, machine: Machine) -> np.ndarray:
@@ -36,43 +52,83 @@ def exchange_cycles(traffic: Traffic | None, machine: Machine) -> int:
     """The time of the busiest tile, which sends and receives at once, and then of the busiest link between IPUs."""
     if traffic is None:
         return 0
+    return math.ceil(sum(_moving_charges(traffic, machine).values()) * _SLACK)
+
+
+def sync_cycles(traffic: Traffic | None, machine: Machine) -> int:
+    """The barrier that ends a superstep."""
+    costs = machine.exchange
+    if ipus := waiting_ipus(traffic):
+        return math.ceil(costs.global_sync + costs.sync_per_ipu * ipus)
+    return math.ceil(costs.sync)
+
+
+def waiting_ipus(traffic: Traffic | None) -> int:
+    """IPUs wait for each other only when they exchange data: then all do, from the lowest to the highest of them."""
+    if traffic is None or not len(traffic.links):
+        return 0
+    linked_ipus = traffic.links[:, :2]
+    return int(linked_ipus.max() - linked_ipus.min()) + 1
+
+
+def exchange_charges(traffic: Traffic | None, machine: Machine) -> dict[str, float]:
+    """The unrounded cycles of an exchange and its sync, by what they are charged for."""
+    sync = {"global_sync" if waiting_ipus(traffic) else "sync": float(sync_cycles(traffic, machine))}
+    return sync if traffic is None else sync | _moving_charges(traffic, machine)
+
+
+def _moving_charges(traffic: Traffic, machine: Machine) -> dict[str, float]:
     costs = machine.exchange
     loads = traffic.loads
     moving = np.maximum(loads[:, SENT], loads[:, RECEIVED]) / (costs.tile_rate * costs.efficiency)
     copying = loads[:, LOCAL] / costs.local_copy_rate
     addressing = loads[:, FRAGMENTS] * costs.fragment
-    busiest_tile = (moving + copying + addressing).max()
-    latency = costs.latency if traffic.bytes else 0
-    busiest_link = link_seconds(traffic.links, machine) * machine.clock
-    return math.ceil((busiest_tile + latency + busiest_link) * _SLACK)
+    busiest = (moving + copying + addressing).argmax()
+    links = link_times(traffic.links, machine)
+    return {
+        "tile_rate": float(moving[busiest]),
+        "local_copy_rate": float(copying[busiest]),
+        "fragment": float(addressing[busiest]),
+        "latency": costs.latency if traffic.bytes else 0.0,
+        "link_latency": links.latency * machine.clock,
+        "link_rate": links.moving * machine.clock,
+        "gateway": links.gateway * machine.clock,
+    }
 
 
-def sync_cycles(traffic: Traffic | None, machine: Machine) -> int:
-    """The barrier that ends a superstep.
-
-    IPUs wait for each other only when they exchange data: then all do, from the lowest to the highest of them.
-    """
-    costs = machine.exchange
-    if traffic is None or not len(traffic.links):
-        return math.ceil(costs.sync)
-    linked_ipus = traffic.links[:, :2]
-    waiting_ipus = int(linked_ipus.max() - linked_ipus.min()) + 1
-    return math.ceil(costs.global_sync + costs.sync_per_ipu * waiting_ipus)
-
-
-def transferred(step: Transfer | HostCall) -> tuple[int, Literal["host", "remote"]]:
-    """The bytes that a step moves, and the memory at whose speed they move."""
+def transferred(step: Transfer | HostCall, machine: Machine, tiles: int) -> Moved:
+    """What a step of a program with this many tiles moves."""
+    ipus = machine.ipus_for(tiles)
     if isinstance(step, HostCall):
-        return sum(variable.nbytes for variable in step.values + step.results), "host"
-    elements = min(step.source.layout.size, step.target.layout.size)
+        parts = (_spread(variable.nbytes, variable, machine, ipus) for variable in step.values + step.results)
+        return Moved(sum(parts, np.zeros(ipus, np.int64)), "host")
+    size = min(step.source.layout.size, step.target.layout.size) * step.source.dtype.itemsize
+    near_end = step.source if step.source.space == "tile" else step.target
     touches_host = "host" in (step.source.space, step.target.space)
-    return elements * step.source.dtype.itemsize, "host" if touches_host else "remote"
+    return Moved(_spread(size, near_end, machine, ipus), "host" if touches_host else "remote")
 
 
-def transfer_cycles(size: int, memory: str, machine: Machine) -> int:
-    """The time to move `size` bytes to or from "host" or "remote" memory."""
+def _spread(size: int, variable: Variable, machine: Machine, ipus: int) -> np.ndarray:
+    """`size` bytes, shared between the IPUs as a variable is. Memory off the tiles is spread evenly."""
+    layout = variable.layout
+    edges = np.arange(ipus + 1)
+    if variable.space != "tile":
+        fractions = edges / ipus
+    elif layout.replicated:
+        # Every link carries all of it at the same time, which takes as long as if only the first did.
+        fractions = np.minimum(edges, 1)
+    else:
+        fractions = layout.start_of(edges * machine.tiles_per_ipu) / max(layout.size, 1)
+    return np.diff(np.rint(fractions * size).astype(np.int64))
+
+
+def transfer_cycles(moved: Moved, machine: Machine) -> int:
+    """The time of the busiest link to host or remote memory. Each serves `transfer_ipus` consecutive IPUs."""
     costs = machine.exchange
-    if memory == "host":
+    ipus = len(moved.ipu_bytes)
+    firsts = np.arange(0, ipus, costs.transfer_ipus or ipus)
+    size = int(np.add.reduceat(moved.ipu_bytes, firsts).max())
+    if moved.memory == "host":
         seconds = costs.host_latency + size / costs.host_rate
     else:
         seconds = costs.remote_latency + size / costs.remote_rate

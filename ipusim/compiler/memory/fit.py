@@ -22,6 +22,11 @@ def _check_remote_memory(executable: Executable) -> None:
     capacity = machine.remote_bytes * (machine.ipus or 1)
     if needed > capacity:
         largest = max(remote, key=lambda variable: variable.nbytes)
+        if not capacity:
+            raise DoesNotFitError(
+                f"Machine '{machine.name}' has no remote memory for '{largest.name}' ({largest.where}). "
+                "Use a host tensor, or a machine such as gc200."
+            )
         raise DoesNotFitError(
             f"The remote tensors need {needed:,} bytes, {needed - capacity:,} more than the machine's {capacity:,}. "
             f"The largest is '{largest.name}' ({largest.where}). Use more IPUs, or keep some data in host tensors."

@@ -34,6 +34,7 @@ class Cycles:
 
     def __init__(self, executable: Executable, outline: Outline, initial: InitialData) -> None:
         self._machine = executable.machine
+        self._tiles = executable.tiles
         self._functions = outline.functions
         self._constants = {variable for variable in initial if executable.is_constant(variable)}
         self._counter = _WorkCounter(executable, initial)
@@ -62,6 +63,9 @@ class Cycles:
     def sync(self, step: Superstep) -> int:
         return pricing.sync_cycles(step.traffic, self._machine)
 
+    def moved(self, step: Transfer | HostCall) -> pricing.Moved:
+        return pricing.transferred(step, self._machine, self._tiles)
+
     def steering(self, compute: Compute) -> list[Variable]:
         """The arguments that decide a kernel's loops and branches, and whose values only a run can tell."""
         kernel = compute.kernel
@@ -85,8 +89,7 @@ class Cycles:
                 cycles = compute + self.exchange(step) + self.sync(step)
                 return Span(cycles, cycles)
             case Transfer() | HostCall():
-                size, memory = pricing.transferred(step)
-                cycles = pricing.transfer_cycles(size, memory, self._machine)
+                cycles = pricing.transfer_cycles(self.moved(step), self._machine)
                 return Span(cycles, cycles)
             case Call():
                 return self.of_body(self._functions[step.function])

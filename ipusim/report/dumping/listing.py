@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ipusim.compiler.costs.pricing import transferred
 from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.traffic import LOCAL, RECEIVED, SENT, ExchangeLoads, Traffic
 from ipusim.compiler.unflattening import unflatten
@@ -214,8 +213,8 @@ class Listing:
         cycles = f"{self._cycles.of(step)} cycles"
         match step:
             case Transfer():
-                size, memory = transferred(step)
-                self._write_heading(f"{memory} transfer", step, f"{cycles}, {counted(size, 'byte')}")
+                moved = self._cycles.moved(step)
+                self._write_heading(f"{moved.memory} transfer", step, f"{cycles}, {counted(moved.size, 'byte')}")
                 label = "copy"
                 flow = self._flow([step.source], [step.target])
                 if isinstance(step.offset, Variable):
@@ -223,7 +222,7 @@ class Listing:
                 elif step.offset:
                     flow += f", at row {step.offset:,}"
             case HostCall():
-                size, _ = transferred(step)
+                size = self._cycles.moved(step).size
                 self._write_heading("callback", step, f"{cycles}, {counted(size, 'byte')}")
                 label = "host"
             case Emit():

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ipusim.compiler.costs.pricing import transferred
 from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.memory import bytes_on
@@ -79,6 +80,7 @@ def make_record(
         "supersteps": sum(entry.count for entry in ledger.entries if isinstance(steps[entry.step], Superstep)),
         "cycles": cycles,
         "device_seconds": cycles / machine.clock,
+        "range": ledger.time_range(executable).summary(),
         "peak_tile_bytes": int(memory.peak.max()),
         "tile_bytes": machine.tile_bytes,
         "fullest_tile": int(memory.peak.argmax()),
@@ -138,11 +140,14 @@ def _steps(executable: Executable, described: list[Any], traffic: list[Traffic])
     def row(number: int, step: Step) -> tuple[Any, ...]:
         exchange = (step.exchange if isinstance(step, Superstep) else None) or step
         own = number, *described[number], _source(step.where), executable.memory.fullest[number]
-        return *own, numbers.get(_traffic(step)), *_describe(exchange)[2:], _source(exchange.where)
+        moved = None
+        if isinstance(step, Transfer | HostCall):
+            moved = transferred(step, executable.machine, executable.tiles).ipu_bytes.tolist()
+        return *own, numbers.get(_traffic(step)), *_describe(exchange)[2:], _source(exchange.where), moved
 
     origin = {"stage": _TEXT, **_PLACE, "source": _TEXT}
     columns = {"step": _INT, "kind": _TEXT, "name": _TEXT, **origin, "live_bytes": _INT, "exchange_plan": _INT}
-    columns |= {f"exchange_{name}": kind for name, kind in origin.items()}
+    columns |= {f"exchange_{name}": kind for name, kind in origin.items()} | {"ipu_bytes": pa.list_(_INT)}
     return _table(columns, (row(*each) for each in enumerate(executable.steps)))
 
 
