@@ -17,8 +17,9 @@ from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Retur
 from ipusim.compiler.rehearsal import rehearse
 from ipusim.dsl.program import Program
 from ipusim.errors import InputError
-from ipusim.ir.layout import Layout
+from ipusim.ir.layout import Layout, distinct_rows, offsets_of
 from ipusim.ir.program import Compute, HostCall, Source, Step, Transfer, Variable
+from ipusim.ir.sources import PatternSource
 
 # Each tile's cycles are summed in an int64.
 _MAX_CYCLES = (1 << 63) - 1
@@ -186,6 +187,11 @@ class _WorkCounter:
                 "on computed values, so its cost is not known in advance. Run the program."
             )
         rehearsal = Rehearsal(self._backend, kernel, counted, split)
+        steering = {number: self._initial[compute.args[number]] for number in split.reads}
+        patterns = {number: source for number, source in steering.items() if isinstance(source, PatternSource)}
+        if len(patterns) == len(steering) and not rehearsal.asks_for_tile:
+            samples, sample_of_tile = _samples(self._launch(compute, tiles, frozenset()), patterns)
+            return rehearsal.run(samples, np.arange(len(samples.tiles))).per_row()[sample_of_tile]
         launch = self._launch(compute, tiles, split.reads)
         return rehearsal.run(launch, rehearsal.models(launch)).per_row()
 
@@ -210,6 +216,30 @@ class _WorkCounter:
             self._initial[variable] = data
             return data
         return np.ascontiguousarray(contents)
+
+
+def _samples(launch: Launch, patterns: dict[int, PatternSource]) -> tuple[Launch, np.ndarray]:
+    """The launch on one tile of each kind, and the kind of each of its tiles.
+
+    Only those tiles get the data of the arguments `patterns`, so a program can be priced that no host could hold.
+    """
+    columns = [np.zeros_like(launch.tiles)]
+    columns += [operand.lengths for operand in launch.operands]
+    columns += [source.pattern_of_tile[launch.tiles] for source in patterns.values()]
+    _, kinds = distinct_rows(np.column_stack(columns))
+    _, firsts = np.unique(kinds, return_index=True)
+    samples = launch.only(firsts)
+    operands = []
+    for number, operand in enumerate(samples.operands):
+        starts = offsets_of(operand.lengths)
+        data = operand.data
+        if number in patterns:
+            data = np.empty(starts[-1], data.dtype)
+            for row, tile in enumerate(samples.tiles):
+                patterns[number].fill(range(tile, tile + 1), data[starts[row] : starts[row + 1]])
+        parts = np.column_stack([starts[:-1], operand.lengths])
+        operands.append(Operand(operand.variable, data, parts, constant=number in patterns))
+    return Launch(launch.kernel, tuple(operands), samples.tiles), kinds
 
 
 def _parts(layout: Layout, tiles: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from ipusim.report.page import write_page
 from ipusim.report.perfetto import write_trace
 from ipusim.report.ranges import time_range
 from ipusim.report.repricing import reprice
+from ipusim.report.scaling_study import scaling
 from ipusim.report.sweep_plot import plot_sweep
 from ipusim.report.sweeping import sweep
 from ipusim.report.text import compare, summarise
@@ -19,6 +20,7 @@ __all__ = [
     "fit",
     "plot_sweep",
     "reprice",
+    "scaling",
     "summarise",
     "sweep",
     "time_range",

@@ -94,10 +94,10 @@ def sweep(
         raise InputError(f"At least 1 solve must run at a time, not {jobs}.")
     if wait is not None and not wait >= 0:
         raise InputError(f"The time to wait is 0 or more seconds, not {wait}.")
-    named_configs = _named(configs)
+    by_name = named_configs(configs)
     tiles = [tiles] if tiles is None or isinstance(tiles, int) else tiles
     machines = [machines] if isinstance(machines, Machine | str | Path) else machines
-    count = len(named_configs) * len(machines) * len(tiles)
+    count = len(by_name) * len(machines) * len(tiles)
     if not 1 <= count <= MAX_CASES:
         raise InputError(f"A sweep has 1 to {MAX_CASES:,} solves, not {count:,}.")
 
@@ -105,7 +105,7 @@ def sweep(
     shared.b = shared.carry(b)
     models = [Machine.load(machine) for machine in machines]
     cases = []
-    for name, config in named_configs.items():
+    for name, config in by_name.items():
         settings = load_config(config)
         source = (settings.matrix, settings.poisson) if A is None else (None, None)
         if source not in shared.matrices:
@@ -140,7 +140,7 @@ def _config_name(config: ConfigLike) -> str:
     return "automatic" if config is None else "config"
 
 
-def _named(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None) -> Mapping[str, ConfigLike]:
+def named_configs(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None) -> Mapping[str, ConfigLike]:
     """Configs by name, from a dictionary of them, a list, or a single one."""
     is_document = isinstance(configs, Mapping) and any(key in configs for key in ("type", "solver", "extends"))
     if isinstance(configs, Mapping) and not is_document:
@@ -198,14 +198,18 @@ def _solve(shared: _Shared, case: _Case) -> Row:
 
 
 def _failed_row(shared: _Shared, case: _Case, error: Exception) -> Row:
+    return _names(shared, case) | {"tiles": case.tiles, "converged": False} | failure(error)
+
+
+def failure(error: Exception) -> Row:
+    """The columns `reason` and `error` of a case that raised."""
     if isinstance(error, DoesNotFitError):
         reason = "does not fit"
     elif isinstance(error, InputError):
         reason = "refused"
     else:
         reason = "failed"
-    message = str(error) or "Out of host memory."
-    return _names(shared, case) | {"tiles": case.tiles, "converged": False, "reason": reason, "error": message}
+    return {"reason": reason, "error": str(error) or "Out of host memory."}
 
 
 def _names(shared: _Shared, case: _Case) -> Row:

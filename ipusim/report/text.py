@@ -84,17 +84,12 @@ def memory(record: Record, limit: int) -> str:
 
 def table(rows: Sequence[Sequence[Any]], alignments: str) -> str:
     """Columns aligned by "<" or ">". Control characters in users' names are spelt out."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    cells = [[views.printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
         for row in cells
     )
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelt out."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _cycles(heading: str, rows: list[tuple[str, views.Row]], total: int) -> str:

@@ -16,6 +16,16 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:,.3f} {unit}"
 
 
+def printable(text: str) -> str:
+    """The text with its control characters spelt out."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def missed_tolerance(facts: Row) -> bool:
+    """Whether a solve had a tolerance and did not meet it. `facts` is a record's summary or a row of a study."""
+    return bool(facts.get("has_tolerance") and not facts.get("converged"))
+
+
 def title(record: Record) -> str:
     return str(record.summary.get("problem", "Program"))
 

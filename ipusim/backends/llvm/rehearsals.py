@@ -34,13 +34,13 @@ class Rehearsal:
         self._reads = split.reads
         self._work = counted.work
         statements = walk(split.rehearsal)
-        self._asks_for_tile = any(isinstance(statement, Op) and statement.op == "tile_id" for statement in statements)
+        self.asks_for_tile = any(isinstance(statement, Op) and statement.op == "tile_id" for statement in statements)
         module = write_module(kernel.buffers, split.rehearsal, backend.workers)
         self._native = NativeKernel(backend, kernel, module, hot=False)
 
     def models(self, launch: Launch) -> np.ndarray:
         """For each row of a launch, a row that takes the same path and touches the same indices."""
-        if self._asks_for_tile:
+        if self.asks_for_tile:
             return np.arange(len(launch.tiles))
         return find_models(launch, self._reads)
 

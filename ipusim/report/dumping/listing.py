@@ -27,7 +27,8 @@ from ipusim.ir.program import (
     all_steps,
 )
 from ipusim.report.dumping.cycles import Cycles, InitialData, Span
-from ipusim.report.text import printable, table
+from ipusim.report.text import table
+from ipusim.report.views import printable
 from ipusim.solvers.outcome import counted
 
 _WIDTH = 120
