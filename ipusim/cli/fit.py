@@ -1,6 +1,8 @@
 """`ipusim fit`."""
 
 import json
+import os
+import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +13,9 @@ from ipusim.cli.solve_options import option
 from ipusim.errors import DoesNotFitError
 
 if TYPE_CHECKING:
+    from ipusim.options import Place
     from ipusim.report import Fit
+    from ipusim.solvers.config import RunConfig
 
 __all__ = ["register"]
 
@@ -55,6 +59,23 @@ def fit(
         result.record.save(profile)
     if not result.fits:
         raise typer.Exit(DoesNotFitError.exit_status)
+
+
+def record_overflow(
+    directory: "Place | None", config: "RunConfig", tiles: int | None, machine: str, partition: str | None
+) -> None:
+    """Give a solve that did not fit the record that `fit` would, if it was to keep one."""
+    template = directory or config.profile_directory
+    if not template:
+        return
+    from ipusim import report
+
+    result = report.fit(None, None, config, tiles=tiles, machine=machine, partition=partition, search=False)
+    if result.record and not result.fits:
+        summary = result.record.summary
+        path = os.fspath(template).replace("%tiles%", str(summary["tiles"])).replace("%matrix%", summary["problem"])
+        result.record.save(path)
+        print(f"`ipusim report {shlex.quote(path)}` shows what fills the tiles.", file=sys.stderr)
 
 
 def _tell(ipus: int) -> None:

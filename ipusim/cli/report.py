@@ -27,10 +27,12 @@ def report(
 ) -> None:
     """Summarise a recorded run, and write it up as one HTML page."""
     from ipusim.report import Record, compare, summarise, write_page, write_trace
-    from ipusim.runtime.records.folder import belongs_to_record
+    from ipusim.runtime.records.folder import COMPARISON_PAGE, REPORT_PAGE, belongs_to_record
 
     record, second = Record.load(directory), None if other is None else Record.load(other)
-    page = output or (directory.parent if directory.is_file() else directory) / "report.html"
+    page = output or (directory.parent if directory.is_file() else directory) / (
+        COMPARISON_PAGE if second else REPORT_PAGE
+    )
     for path in (page, perfetto):
         if path and belongs_to_record(path):
             raise InputError(f"{path} is part of a run record. Choose another name.")

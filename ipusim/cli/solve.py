@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
+from ipusim.cli.fit import record_overflow
 from ipusim.cli.run_flags import with_run_flags
 from ipusim.cli.solve_options import (
     Config,
@@ -24,7 +25,7 @@ from ipusim.cli.solve_options import (
     option,
     problem_config,
 )
-from ipusim.errors import InputError, RunError
+from ipusim.errors import DoesNotFitError, InputError, RunError
 from ipusim.options import RunOptions
 
 if TYPE_CHECKING:
@@ -76,7 +77,11 @@ def solve(
             problem = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": solution and True}
             all_options = cast("SolveOptions", {**options, **problem, **callbacks})
             prepared = PreparedSolver(None, settings, reusable=False, **all_options)
-            result = stack.enter_context(prepared).solve(check=False)
+            try:
+                result = stack.enter_context(prepared).solve(check=False)
+            except DoesNotFitError:
+                record_overflow(options["record"], settings, tiles, machine, partition)
+                raise
         try:
             if solution is not None:
                 write_vector(solution, result.x)

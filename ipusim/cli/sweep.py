@@ -149,7 +149,8 @@ def _save(table: "pa.Table", path: Path) -> None:
 
 
 def _text(rows: list[dict[str, Any]]) -> str:
-    from ipusim.report import text, views
+    from ipusim.report import text
+    from ipusim.report.wording import duration
 
     columns = {
         "tiles": ("Tiles", "{:,}".format),
@@ -157,9 +158,9 @@ def _text(rows: list[dict[str, Any]]) -> str:
         "iterations": ("Iterations", "{:,}".format),
         "krylov_iterations": ("Krylov", "{:,}".format),
         "cycles_per_iteration": ("Cycles/iteration", "{:,.0f}".format),
-        "device_seconds": ("Modelled time", views.duration),
-        "low_seconds": ("Low", views.duration),
-        "high_seconds": ("High", views.duration),
+        "device_seconds": ("Modelled time", duration),
+        "low_seconds": ("Low", duration),
+        "high_seconds": ("High", duration),
         "unmeasured_share": ("Unmeasured", "{:.1%}".format),
         "residual": ("Residual", "{:.1e}".format),
     }

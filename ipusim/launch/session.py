@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ipusim.compiler import compile_graph
+from ipusim.compiler.memory import check_fit
 from ipusim.dsl.program import Program
 from ipusim.dsl.view import View
-from ipusim.errors import InputError
+from ipusim.errors import DoesNotFitError, InputError
 from ipusim.ir.program import Source, Variable
 from ipusim.launch.checkpoints import Checkpoints
 from ipusim.launch.driver import Driver, Run
@@ -49,7 +50,13 @@ class Session:
         uses_checkpoints = options["checkpoint"] is not None or options["resume"] is not None
         self._driver = Driver(options, Checkpoints(graph, options) if uses_checkpoints else None, recorder)
         with self._driver.timing("compile"):
-            self._executable = compile_graph(graph)
+            self._executable = compile_graph(graph, must_fit=False)
+        try:
+            check_fit(self._executable)
+        except DoesNotFitError as error:
+            if recorder:
+                recorder.refuse(self._executable, error)
+            raise
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.compiler.costs import pricing
+from ipusim.compiler.costs.ranges import Bill, TimeRange
 from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.unflattening import Outline, unflatten
@@ -67,8 +68,11 @@ def observe(config: dict[str, Any], machine: Machine) -> Habits:
     return _Trial(session._executable, session._initial, timeline).habits()
 
 
-def iteration_cycles(executable: Executable, initial: InitialData, habits: Habits) -> dict[str, float]:
-    """The cycles of each phase in one pass of the solver's loop. A program that has no such loop counts whole."""
+def price_iteration(executable: Executable, initial: InitialData, habits: Habits) -> tuple[dict[str, float], TimeRange]:
+    """The cycles of each phase in one pass of the solver's loop, and the range of their sum.
+
+    A program that has no such loop counts whole.
+    """
     outline = unflatten(executable.steps)
     loop = next((loop for loop in _monitored_loops(outline) if _place(loop) == habits.loop), None)
     body = loop.test + loop.body if loop else outline.main
@@ -78,6 +82,7 @@ def iteration_cycles(executable: Executable, initial: InitialData, habits: Habit
 
     machine = executable.machine
     counter = _WorkCounter(executable, initial)
+    bill = Bill(machine)
     cycles = dict.fromkeys(PHASES, 0.0)
     for step, times in weights.items():
         if isinstance(step, Superstep):
@@ -85,9 +90,14 @@ def iteration_cycles(executable: Executable, initial: InitialData, habits: Habit
             cycles["compute"] += times * int(pricing.compute_cycles(work, machine).max())
             cycles["exchange"] += times * pricing.exchange_cycles(step.traffic, machine)
             cycles["sync"] += times * pricing.sync_cycles(step.traffic, machine)
+            bill.add_compute(work, times)
+            bill.add_exchange(step.traffic, times)
         elif isinstance(step, Transfer | HostCall):
-            cycles["transfer"] += times * pricing.transfer_cycles(*pricing.transferred(step), machine)
-    return cycles
+            moved = pricing.transferred(step, machine, executable.tiles)
+            spent = times * pricing.transfer_cycles(moved, machine)
+            cycles["transfer"] += spent
+            bill.add_transfers(moved.memory, spent)
+    return cycles, bill.time_range(round(sum(cycles.values())))
 
 
 class _Trial:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.report import views
+from ipusim.report.comparing import Comparison
 from ipusim.report.files import write_file
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import PHASES
@@ -29,7 +30,12 @@ def write_page(
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     data = _data(record)
     if other:
-        data["other"] = _heading(other) | views.comparison(record, other) | {"names": names, "curves": _curves(other)}
+        comparison = Comparison(record, other, names)
+        figures = {
+            key: [(measure.label, *measure.values) for measure in measures]
+            for key, measures in (("measures", comparison.measures()), ("stages", comparison.stages()))
+        }
+        data["other"] = _heading(other) | figures | {"names": names, "curves": _curves(other)}
     # With no "<" in it, no name of the user's can end the element that holds the data.
     packed = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     page = f"""<!doctype html>

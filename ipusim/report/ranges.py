@@ -3,7 +3,7 @@
 import numpy as np
 
 from ipusim.compiler.costs.ranges import Bill, TimeRange
-from ipusim.report.recorded_costs import recorded_machine, traffic_of_steps, work_of_rows
+from ipusim.report.recorded_costs import ForeignCostsError, recorded_machine, traffic_of_steps, work_of_rows
 from ipusim.runtime.records import Record
 
 
@@ -22,3 +22,11 @@ def time_range(record: Record) -> TimeRange:
         bill.add_compute(work[bounds[number] : bounds[number + 1]], 1 if row["merged"] else row["count"])
         bill.add_exchange(traffic[row["step"]], row["count"])
     return bill.time_range(record.summary["cycles"])
+
+
+def known_range(record: Record) -> TimeRange | None:
+    """None for a record that did no work, or whose costs this release cannot read. It can be reported all the same."""
+    try:
+        return time_range(record) if record.summary["cycles"] else None
+    except ForeignCostsError:
+        return None

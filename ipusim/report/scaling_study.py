@@ -17,8 +17,9 @@ from ipusim.machine import Machine
 from ipusim.machine.model import MAX_TILES
 from ipusim.options import RunOptions, settle
 from ipusim.report import views
-from ipusim.report.iteration_cost import Habits, iteration_cycles, observe
+from ipusim.report.iteration_cost import Habits, observe, price_iteration
 from ipusim.report.sweeping import MAX_CASES, Row, failure, named_configs
+from ipusim.report.wording import printable
 from ipusim.runtime.records.tables import PHASES
 from ipusim.solvers import Poisson, build_program, solve
 from ipusim.solvers.config import ConfigLike, RunConfig, load_config
@@ -31,11 +32,12 @@ _SCHEMA = pa.schema(
     | dict.fromkeys(("ipus", "tiles", "rows"), pa.int64())
     | {"basis": pa.string()}
     | dict.fromkeys(("cycles_per_iteration", "seconds_per_iteration", "efficiency"), pa.float64())
+    | dict.fromkeys(("low_seconds_per_iteration", "high_seconds_per_iteration", "unmeasured_share"), pa.float64())
     | {f"{phase}_share": pa.float64() for phase in PHASES}
     | {"peak_tile_bytes": pa.int64(), "reason": pa.string()}
     | dict.fromkeys(("converged", "has_tolerance"), pa.bool_())
     | dict.fromkeys(("iterations", "krylov_iterations", "cycles"), pa.int64())
-    | dict.fromkeys(("device_seconds", "solve_efficiency", "residual"), pa.float64())
+    | dict.fromkeys(("device_seconds", "low_seconds", "high_seconds", "solve_efficiency", "residual"), pa.float64())
     | {"error": pa.string()},
     metadata={FORMAT_KEY: "1"},
 )
@@ -146,7 +148,7 @@ def _plan(
             for count in own_counts:
                 matrix, label = user_matrix(_grown(base, count), config) if weak else (base, problem)
                 row = {"config": name, "machine": machine.name, "scaling": "weak" if weak else "strong"}
-                row |= {"problem": views.printable(label), "rows": matrix.shape[0]}
+                row |= {"problem": printable(label), "rows": matrix.shape[0]}
                 row |= {"ipus": count, "tiles": count * machine.tiles_per_ipu}
                 sizes.append(_Size(series, matrix, row))
     return sizes
@@ -212,13 +214,15 @@ def _price(size: _Size) -> None:
     size.host_bytes = executable.data_bytes
     row["peak_tile_bytes"] = int(executable.memory.peak.max())
     try:
-        phases = iteration_cycles(executable, program._graph.initial, series.habits)
+        phases, likely = price_iteration(executable, program._graph.initial, series.habits)
     except InputError as error:
         row |= {"reason": "cannot be priced", "error": str(error)}
         return
     cycles = sum(phases.values())
     row |= {"basis": "priced", "reason": "priced"}
     row |= {"cycles_per_iteration": cycles, "seconds_per_iteration": cycles / series.machine.clock}
+    row |= {"low_seconds_per_iteration": likely.low_seconds, "high_seconds_per_iteration": likely.high_seconds}
+    row |= {"unmeasured_share": likely.unmeasured_share}
     row |= {f"{phase}_share": phases[phase] / cycles for phase in PHASES}
 
 
@@ -246,6 +250,7 @@ def _solve(size: _Size, deadline: float, options: dict[str, Any]) -> None:
         row |= failure(error)
     else:
         row |= {"basis": "solved"} | {key: getattr(result, key) for key in _SOLVE_KEYS}
+        row |= {"low_seconds": result.range.low_seconds, "high_seconds": result.range.high_seconds}
         series.last_solve = row, result.host_seconds["run"]
 
 

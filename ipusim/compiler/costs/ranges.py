@@ -1,6 +1,6 @@
 """How far a modelled time can be trusted, from the kinds of work that it is made of."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -106,20 +106,20 @@ class Bill:
         self._machine = machine
         self._prices = pricing.compute_prices(machine) / PARTS
         self._work = np.zeros(len(RESOURCES))
-        self._exchanges: Counter[Traffic | None] = Counter()
-        self._transfers: Counter[str] = Counter()
+        self._exchanges: dict[Traffic | None, float] = defaultdict(int)
+        self._transfers: dict[str, float] = defaultdict(int)
 
-    def add_compute(self, work: np.ndarray, times: int) -> None:
+    def add_compute(self, work: np.ndarray, times: float) -> None:
         """`work` has a row for each tile that could be the slowest."""
         if work.size:
             slowest = (work @ self._prices).argmax()
             self._work += work[slowest] * float(times)
 
-    def add_exchange(self, traffic: Traffic | None, times: int) -> None:
+    def add_exchange(self, traffic: Traffic | None, times: float) -> None:
         """An exchange, if any, and the sync that ends its superstep."""
         self._exchanges[traffic] += times
 
-    def add_transfers(self, memory: str, cycles: int) -> None:
+    def add_transfers(self, memory: str, cycles: float) -> None:
         self._transfers[memory] += cycles
 
     def time_range(self, cycles: int) -> TimeRange:

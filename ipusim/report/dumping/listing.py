@@ -28,8 +28,7 @@ from ipusim.ir.program import (
 )
 from ipusim.report.dumping.cycles import Cycles, InitialData, Span
 from ipusim.report.text import table
-from ipusim.report.views import printable
-from ipusim.solvers.outcome import counted
+from ipusim.report.wording import counted, printable
 
 _WIDTH = 120
 # Deeply nested lines go past the width rather than get narrower than this.

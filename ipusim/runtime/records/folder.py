@@ -10,7 +10,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,6 +19,10 @@ from ipusim.errors import InputError
 KIND = "ipusim run record"
 SUMMARY = "summary.json"
 TABLES = ("supersteps", "timeline", "steps", "tiles", "memory", "links", "residuals", "work", "exchanges")
+REPORT_PAGE = "report.html"
+COMPARISON_PAGE = "comparison.html"
+# This ends the title of every page that ipusim writes, and tells it from a file of the user's.
+PAGE_MARK = " · ipusim report</title>"
 _FILES = (*(f"{name}.parquet" for name in TABLES), SUMMARY)
 _INCOMING = ".incoming"
 _LOCK = ".ipusim-lock"
@@ -106,6 +110,7 @@ def replacing(directory: Path) -> Iterator[Path]:
     draft.mkdir()
     try:
         yield draft
+        _remove_pages(directory)
         draft.rename(directory / _INCOMING)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -118,6 +123,15 @@ def keep_if_completed(directory: Path) -> None:
             for name in _FILES:
                 if current(directory, name).exists():
                     shutil.copyfile(current(directory, name), draft / name)
+
+
+def _remove_pages(directory: Path) -> None:
+    """A page that outlived its record would be taken for the new run's."""
+    for name in (REPORT_PAGE, COMPARISON_PAGE):
+        page = directory / name
+        with suppress(OSError):
+            if page.is_file() and PAGE_MARK.encode() in page.read_bytes():
+                page.unlink()
 
 
 def _settle(directory: Path) -> None:

@@ -58,6 +58,13 @@ class Recorder:
             self.lock.acquire()
             self._claimed = True
 
+    def refuse(self, executable: Executable, error: IpusimError) -> None:
+        """Record a program that does not fit, so that a report can show what fills its tiles."""
+        from ipusim.runtime.records.tables import make_record
+
+        facts = {"status": "compiled", "error": str(error)}
+        self.keep(make_record(executable, None, (), facts | self.details))
+
     def begin(self, executable: Executable, channels: Channels) -> None:
         """The session fills `channels` as the run goes."""
         self._run = _Run(executable, channels, save_at=time.monotonic() + SAVE_SECONDS)
