@@ -2,12 +2,17 @@
 
 from . import methods  # noqa: F401  (registers the built-in solvers)
 from .config import IterativeConfig, SolverConfig, register_solver
-from .matrix import Matrix
-from .methods.base import IterativeSolver, KrylovSolver, Solver
+from .front.entry import build_program, prepare, solve
+from .front.prepared import PreparedSolver
+from .front.result import NotConvergedError, SolveResult
+from .front.traced import TracedSolver, make_solver
+from .methods.iterative import IterativeSolver, KrylovSolver
 from .methods.monitor import Monitor
-from .poisson import Poisson
-from .prepared import PreparedSolver, build_program, prepare, solve
-from .result import NotConvergedError, SolveResult
+from .methods.solver import Solver
+from .methods.status import Status
+from .operators.matrix import Matrix
+from .operators.operator import Operator
+from .problems.poisson import Poisson
 from .schema import config_schema
 
 __all__ = [
@@ -17,13 +22,17 @@ __all__ = [
     "Matrix",
     "Monitor",
     "NotConvergedError",
+    "Operator",
     "Poisson",
     "PreparedSolver",
     "SolveResult",
     "Solver",
     "SolverConfig",
+    "Status",
+    "TracedSolver",
     "build_program",
     "config_schema",
+    "make_solver",
     "prepare",
     "register_solver",
     "solve",

@@ -29,7 +29,7 @@ from ipusim.errors import DoesNotFitError, InputError, RunError
 from ipusim.options import RunOptions
 
 if TYPE_CHECKING:
-    from ipusim.solvers.options import SolveOptions
+    from ipusim.solvers.front.options import SolveOptions
 
 __all__ = ["register"]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ipusim.solvers import SolveResult
-from ipusim.solvers.outcome import counted
+from ipusim.solvers.words import counted
 
 
 @contextmanager

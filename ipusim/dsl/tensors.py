@@ -6,11 +6,12 @@ Each of the three kinds can be copied into the others, so they are declared toge
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ipusim.dsl import elementwise, indexing, memories
+from ipusim.dsl.bundles import Bundle
 from ipusim.dsl.mappings import Mapping, layout_of
 from ipusim.dsl.operators import Operators, clip
 from ipusim.dsl.program import element_type, refuse
@@ -251,6 +252,9 @@ class Tensor(View, Operators):
     __ipow__, __ilshift__, __irshift__ = _in_place("power"), _in_place("left_shift"), _in_place("right_shift")
 
     def _apply(self, name: str, *operands: Any) -> "Tensor":
+        for operand in operands:
+            if isinstance(operand, Bundle):
+                return cast(Tensor, operand._apply(name, *operands))
         return Tensor(elementwise.apply(name, *operands))
 
     def _refuse(self, message: str) -> Exception:

@@ -17,9 +17,9 @@ from ipusim.machine.model import MAX_TILES
 from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import make_record
 from ipusim.solvers import build_program
-from ipusim.solvers.automatic import default_tiles
 from ipusim.solvers.config import ConfigLike, load_config
-from ipusim.solvers.prepared import user_matrix
+from ipusim.solvers.front.automatic import default_tiles
+from ipusim.solvers.front.prepared import user_matrix
 from ipusim.solvers.tiling.partition import METHODS
 
 # The solvers refuse to lay out tiles that are far too full. Up to this size they are shown huge ones instead.

@@ -23,7 +23,7 @@ from ipusim.report.wording import printable
 from ipusim.runtime.records.tables import PHASES
 from ipusim.solvers import Poisson, build_program, solve
 from ipusim.solvers.config import ConfigLike, RunConfig, load_config
-from ipusim.solvers.prepared import user_matrix
+from ipusim.solvers.front.prepared import user_matrix
 
 DEFAULT_IPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 FORMAT_KEY = "ipusim.scaling.format"

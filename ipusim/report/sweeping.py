@@ -15,7 +15,7 @@ from ipusim.errors import DoesNotFitError, InputError, IpusimError
 from ipusim.machine import Machine
 from ipusim.solvers import solve
 from ipusim.solvers.config import ConfigLike, RunConfig, load_config
-from ipusim.solvers.prepared import user_matrix
+from ipusim.solvers.front.prepared import user_matrix
 from ipusim.solvers.tiling.partition import METHODS
 
 MAX_CASES = 1000

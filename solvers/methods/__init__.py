@@ -1,4 +1,4 @@
-"""The solvers, one to a file. Importing a module registers its solver."""
+"""The solvers, one to a file, and what they are built from. Importing a module registers its solver."""
 
 from . import bicgstab, cg, chebyshev, gauss_seidel, gmres, ilu, jacobi, multigrid, refinement, restarter
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ipusim.dsl import Tensor, dot
-
 from ..config import register_solver
-from .base import KrylovSolver, quotient
-from .monitor import Monitor
+from ..operators.columns import Vector, dot
+from .iterative import KrylovSolver
+from .monitors import AnyMonitor
+from .solver import quotient
 
 
 @register_solver("PBiCGStab")
@@ -17,9 +17,12 @@ class BiCGStab(KrylovSolver):
     restarts with the true residual as its new shadow vector.
     """
 
-    def iterate(self, x: Tensor, b: Tensor, r: Tensor, monitor: Monitor) -> None:
+    handles_columns = True
+
+    def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
         precondition = self.shared_preconditioner()
-        shadow, p = self.vector("shadow", r), self.vector("p", r)
+        shadow = self.vector("shadow", r)
+        p = self.vector("p", r)
         rho = dot(r, r)
         with monitor.loop():
             y = precondition(p)
@@ -30,7 +33,8 @@ class BiCGStab(KrylovSolver):
             t = self.A @ z
             omega = quotient(dot(t, r), dot(t, t))
             r -= omega * t
-            next_rho, residual = dot(shadow, r), monitor.norm(r)
+            next_rho = dot(shadow, r)
+            residual = monitor.norm(r)
             beta = quotient(next_rho, rho) * quotient(alpha, omega)
             rho[...] = next_rho
             monitor.check(residual, breakdown=(beta == 0) | ~np.isfinite(beta), x_follows=True)

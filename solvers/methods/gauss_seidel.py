@@ -1,12 +1,13 @@
 """Gauss-Seidel and successive over-relaxation."""
 
-from ipusim.dsl import In, InOut, Tensor, codelet
+from ipusim.dsl import In, InOut, codelet
 
 from ..config import Multicolor, option, register_solver
-from ..matrix import minus_products
-from .base import Relaxation, RelaxationConfig
+from ..operators.columns import Vector, parts
+from ..operators.products import load, minus_products
 from .levels import MULTICOLOR_HELP, levels_if, visit_rows
 from .pivots import inverse_diagonal
+from .relaxation import Relaxation, RelaxationConfig
 
 
 @register_solver("GaussSeidel")
@@ -21,31 +22,40 @@ class GaussSeidel(Relaxation):
         symmetric: bool = option(False, "Follow each forward sweep with a backward one, as CG needs.")
         omega: float = option(1, "The relaxation factor of SOR.", gt=0, lt=2)
 
+    needs_entries = True
+    handles_columns = True
+
     def setup(self) -> None:
         self.inverse = inverse_diagonal(self)
 
-    def sweep(self, x: Tensor, b: Tensor, from_zero: bool) -> None:
+    def sweep(self, x: Vector, b: Vector, from_zero: bool) -> None:
         self._half_sweep(x, b, from_zero, backward=False)
         if self.config.symmetric:
             self._half_sweep(x, b, from_zero=False, backward=True)
 
-    def _half_sweep(self, x: Tensor, b: Tensor, from_zero: bool, backward: bool) -> None:
+    def _half_sweep(self, x: Vector, b: Vector, from_zero: bool, backward: bool) -> None:
         A = self.A
         if from_zero:
             x[...] = 0
         else:
             b = self.vector("local right-hand side", b)
             A.subtract_boundary(b, x)
-        local, levels = (A.values(self.dtype).local, *A.local_index), levels_if(self.config.solve_multicolor, A)
-        gauss_seidel(x, b, self.inverse, local, A.row_order, levels, backward, self.config.omega)
+        local = (A.values(self.dtype).local, *A.local_index)
+        levels = levels_if(self.config.solve_multicolor, A)
+        gauss_seidel(parts(x), parts(b), self.inverse, local, A.row_order, levels, backward, self.config.omega)
 
 
 @codelet(kind="supervisor")
-def gauss_seidel(x: InOut, b: In, inverse: In, local: In, order: In, levels: In, backward: bool, omega: float) -> None:
+def gauss_seidel(
+    xs: InOut, bs: In, inverse: In, local: In, order: In, levels: In, backward: bool, omega: float
+) -> None:
     values, columns, starts = local
 
     def relax(k: int, i: int) -> None:
-        solved = minus_products(b[i], values, columns, x, starts[i], starts[i + 1]) * inverse[i]
-        x[i] = solved if omega == 1 else x[i] + omega * (solved - x[i])
+        totals = minus_products(load(bs, i), values, columns, xs, starts[i], starts[i + 1])
+        factor = inverse[i]
+        for x, total in zip(xs, totals, strict=True):
+            solved = total * factor
+            x[i] = solved if omega == 1 else x[i] + omega * (solved - x[i])
 
     visit_rows(order, levels, backward, relax)

@@ -1,5 +1,7 @@
 """The restarted, flexible generalised minimal residual method."""
 
+from typing import Any
+
 import numpy as np
 
 from ipusim.dsl import (
@@ -9,11 +11,9 @@ from ipusim.dsl import (
     Out,
     Tensor,
     codelet,
-    dot,
     empty,
     float32,
     int32,
-    norm,
     repeat,
     replicated,
     scalar,
@@ -21,8 +21,10 @@ from ipusim.dsl import (
 )
 
 from ..config import option, register_solver
-from .base import KrylovSolver, PreconditionedConfig, cast, quotient
-from .monitor import Monitor
+from ..operators.columns import Vector, cast, dot, each, joined, norm, scalar_type
+from .iterative import KrylovSolver, PreconditionedConfig
+from .monitors import AnyMonitor
+from .solver import quotient
 
 
 @register_solver("GMRES")
@@ -37,42 +39,62 @@ class GMRES(KrylovSolver):
         restart: int = option(30, "Iterations in a cycle. Each takes one vector, or two if flexible.", ge=1, le=10_000)
         flexible: bool = option(True, "Keep the preconditioned vectors too, so the preconditioner may be an iteration.")
 
-    def iterate(self, x: Tensor, b: Tensor, r: Tensor, monitor: Monitor) -> None:
-        A, config = self.A, self.config
-        length = max(min(config.restart, config.max_iterations, A.rows), 1)
+    handles_columns = True
+
+    def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
+        config = self.config
+        length = max(min(config.restart, config.max_iterations, self.A.rows), 1)
         flexible = config.flexible and self.preconditioner is not None
         precondition = self.precondition if flexible else self.shared_preconditioner()
-        basis = A.scratch(A.patterns.local.counts * length, self.dtype, "GMRES basis")
-        directions = A.scratch(A.patterns.local.counts * length, self.dtype, "GMRES directions") if flexible else basis
-        triangle = empty((length * (length + 1) // 2,), self.dtype, replicated(), "GMRES triangle")
-        cosines, sines, column, g = (
-            empty((length + 1,), self.dtype, replicated(), f"GMRES {name}") for name in ("cos", "sin", "column", "rhs")
-        )
-        w, w_norm = self.vector("w", r), norm(r)
-        remainder, size = scalar(w_norm, self.dtype), scalar(0, int32)
+        basis = self._room(length, "basis")
+        directions = self._room(length, "directions") if flexible else basis
+        triangle = self._small(length * (length + 1) // 2, "triangle")
+        cosines, sines, column, g = (self._small(length + 1, name) for name in ("cos", "sin", "column", "rhs"))
+        w = self.vector("w", r)
+        w_norm = norm(r)
+        remainder = self.number(w_norm)
+        size = self.number(0, int32)
+        # Several right-hand sides go in step, but one that stops keeps the size that it has.
+        step = size if isinstance(size, Tensor) else scalar(0, int32)
         to_monitored_norm = monitor.residual / cast(w_norm, float32)
+
+        def correction(weights: Vector) -> Any:
+            each(back_substitute, weights, triangle, size)
+            combined = self.vector("step")
+            each(combine_vectors, combined, directions, weights, size, scalar_type(self.dtype))
+            return combined if flexible else precondition(combined)
+
         with monitor.loop():
             w[...] = w * quotient(1, w_norm)
-            store_vector(basis, w, size)
+            each(store_vector, basis, w, step)
             z = precondition(w)
             if flexible:
-                store_vector(directions, z, size)
-            A.multiply(z, self.dtype, out=w)
-            with repeat(size + 1) as i:
+                each(store_vector, directions, z, step)
+            self.A.multiply(z, self.dtype, out=w)
+            with repeat(step + 1) as i:
                 v = self.vector("v")
-                load_vector(v, basis, i)
+                each(load_vector, v, basis, i)
                 projection = dot(v, w)
-                store_element(column, projection, i)
+                each(store_element, column, projection, i)
                 w -= projection * v
             w_norm[...] = norm(w)
-            before = scalar(size, int32)
-            rotate_column(triangle, cosines, sines, g, remainder, size, column, w_norm)
+            before = self.number(size, int32)
+            each(rotate_column, triangle, cosines, sines, g, remainder, size, column, w_norm, monitor.active)
+            if step is not size:
+                step += 1
             estimate = np.abs(cast(remainder, float32)) * to_monitored_norm
             monitor.check_estimate(estimate, breakdown=size == before, full=size >= length)
-        back_substitute(g, triangle, size)
-        step = self.vector("step")
-        combine_vectors(step, directions, g, size, self.dtype)
-        x += step if flexible else precondition(step)
+            if monitor.shows_iterates:
+                monitor.show(x + correction(each(Tensor.copy, g)))
+        x += correction(g)
+
+    def _room(self, vectors: int, name: str) -> Vector:
+        return joined([self.A.room_for(vectors, self.dtype, f"GMRES {name}") for _ in self.context.lanes])
+
+    def _small(self, size: int, name: str) -> Vector:
+        """An array of which every tile has a copy."""
+        dtype = scalar_type(self.dtype)
+        return joined([empty((size,), dtype, replicated(), f"GMRES {name}") for _ in self.context.lanes])
 
 
 @codelet(kind="workers")
@@ -103,9 +125,19 @@ def store_element(column: InOut, value: In, index: In) -> None:
 
 @codelet
 def rotate_column(
-    triangle: InOut, cosines: InOut, sines: InOut, g: InOut, remainder: InOut, size: InOut, column: In, below: In
+    triangle: InOut,
+    cosines: InOut,
+    sines: InOut,
+    g: InOut,
+    remainder: InOut,
+    size: InOut,
+    column: In,
+    below: In,
+    active: In,
 ) -> None:
     """Add a Hessenberg column to the triangle, unless it would make that singular."""
+    if active is not None and not active[0]:
+        return
     j = size[0]
     first = j * (j + 1) >> 1
     top = column[0]

@@ -14,19 +14,19 @@ from ipusim.dsl import (
     codelet,
     float32,
     int32,
-    record,
     scalar,
     while_,
     worker_range,
 )
 
 from ..config import Multicolor, SolverConfig, option, register_solver
-from ..matrix import minus_products
+from ..operators.columns import Vector, parts, scalar_type
+from ..operators.products import load, minus_products, store
 from ..tiling.patterns import Rows
-from .base import Correction
 from .levels import MULTICOLOR_HELP, levels_if, visit_rows
 from .pivots import halt_on_zero_pivot
 from .probe import fill_erratically
+from .solver import Correction
 
 # A pivot is zero if it is this small beside the terms that it is the sum of: all its digits are rounding errors.
 _NOISE = {"float32": 2.0**-22, "twofloat32": 2.0**-44, "float64": 2.0**-50}
@@ -34,7 +34,9 @@ _NOISE = {"float32": 2.0**-22, "twofloat32": 2.0**-44, "float64": 2.0**-50}
 _HEALTHY = 1e-4
 # To be stable, M^-1 A must enlarge no element of a probe, whose elements are up to 1/2, more than tenfold.
 _STABLE = 5.0
-_FIRST_SHIFT, _SHIFT_GROWTH, _MAX_TRIES = 1e-3, 3, 13
+_FIRST_SHIFT = 1e-3
+_SHIFT_GROWTH = 3
+_MAX_TRIES = 13
 
 
 @register_solver("ILU")
@@ -57,15 +59,19 @@ class ILU(Correction):
             "strict", "Stop at a zero pivot; shift the diagonal until pivots are healthy; or until solves are stable."
         )
 
+    needs_entries = True
+    handles_columns = True
+
     def setup(self) -> None:
-        A, dtype = self.A, self.dtype
-        self.inverse = self.vector("inverse pivots")
-        self.entries = A.values(dtype).local
+        A = self.A
+        # Float16 is enough to hold the factors, but not to compute them.
+        self.real = scalar_type(self.dtype)
+        self.inverse = self.vector("inverse pivots", dtype=self.real)
+        self.work = None
         if not self.config.diagonal_based:
-            self.entries = A.scratch(A.patterns.local.entry_counts, dtype, "ILU work")
-        self.ranks = None if self.config.diagonal_based else A.indices(A.patterns.per_row(A.patterns.ranks), "ranks")
-        if not self.config.diagonal_based:
-            self.lower, self.upper = self._triangle("L", A.schedule.lower), self._triangle("U", A.schedule.upper)
+            self.work = A.scratch(A.patterns.local.entry_counts, self.real, "ILU work")
+            self.lower = self._triangle("L", A.schedule.lower)
+            self.upper = self._triangle("U", A.schedule.upper)
         failed = A.vector(bool_, "ILU failed pivots")
         if self.config.pivots != "strict":
             self._factorise_with_shifts(failed)
@@ -73,33 +79,34 @@ class ILU(Correction):
             self._factorise(failed, None)
             halt_on_zero_pivot(self, failed)
 
-    def correct(self, z: Tensor, r: Tensor) -> None:
+    def correct(self, z: Vector, r: Vector) -> None:
         A = self.A
         levels = levels_if(self.config.solve_multicolor, A)
         if self.config.diagonal_based:
-            dilu_solve(z, r, self.inverse, (self.entries, *A.local_index), A.lower_lengths, A.row_order, levels)
+            local = (A.values(self.dtype).local, *A.local_index)
+            dilu_solve(parts(z), parts(r), self.inverse, local, A.lower_lengths, A.row_order, levels)
         else:
-            ilu_solve(z, r, self.inverse, self.lower, self.upper, A.row_order, levels)
+            ilu_solve(parts(z), parts(r), self.inverse, self.lower, self.upper, A.row_order, levels)
 
     def _factorise(self, failed: Tensor, shift: Tensor | None) -> None:
-        A, dtype = self.A, self.dtype
+        A = self.A
         factorise(
             self.inverse,
-            None if self.config.diagonal_based else self.entries,
+            self.work,
             failed,
-            A.diagonal(dtype),
-            (A.values(dtype).local, *A.local_index),
+            A.stored_diagonal(self.dtype),
+            (A.values(self.dtype).local, *A.local_index),
             A.lower_lengths,
-            self.ranks,
+            None if self.config.diagonal_based else A.ranks,
             shift,
             A.row_order,
             levels_if(self.config.factorize_multicolor, A),
-            dtype,
-            _NOISE[str(dtype)],
+            self.real,
+            _NOISE[str(self.real)],
         )
         if not self.config.diagonal_based:
             for (values, _, starts), upper in ((self.lower, False), (self.upper, True)):
-                pack_triangle(values, starts, self.entries, A.local_index.starts, A.lower_lengths, A.row_order, upper)
+                pack_triangle(values, starts, self.work, A.local_index.starts, A.lower_lengths, A.row_order, upper)
 
     def _factorise_with_shifts(self, failed: Tensor) -> None:
         A = self.A
@@ -110,17 +117,18 @@ class ILU(Correction):
             fill_erratically(probe)
             image = A @ probe
             A.subtract_boundary(image, probe)
-        tries, again = scalar(0, int32), scalar(True)
+        tries = scalar(0, int32)
+        again = scalar(True)
         with while_(lambda: again):
             self._factorise(failed, shift)
             if probe is not None:
                 self.correct(probe, image)
-            raise_shift(shift, raised, failed, A.diagonal(self.dtype), probe)
+            raise_shift(shift, raised, failed, A.stored_diagonal(self.dtype), probe)
             tries += 1
             again[...] = raised.any() & (tries < _MAX_TRIES)
         channel = f"{self.path}:shift"
         self.context.shift_channels.append(channel)
-        record(channel, (shift > 0).astype(int32).sum(), shift.max(), failed.astype(int32).sum())
+        self.context.record(channel, (shift > 0).astype(int32).sum(), shift.max(), failed.astype(int32).sum())
 
     def _triangle(self, name: str, rows: Rows) -> tuple[Tensor, ...]:
         return self.A.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), *self.A.row_index(rows, name)
@@ -213,28 +221,36 @@ def pack_triangle(
 
 
 @codelet(kind="supervisor")
-def ilu_solve(z: Out, r: In, inverse: In, lower: In, upper: In, order: In, levels: In) -> None:
+def ilu_solve(zs: Out, rs: In, inverse: In, lower: In, upper: In, order: In, levels: In) -> None:
     def forward(k: int, i: int) -> None:
         values, columns, starts = lower
-        z[i] = minus_products(r[i], values, columns, z, starts[k], starts[k + 1])
+        store(zs, i, minus_products(load(rs, i), values, columns, zs, starts[k], starts[k + 1]))
 
     def backward(k: int, i: int) -> None:
         values, columns, starts = upper
-        z[i] = minus_products(z[i], values, columns, z, starts[k], starts[k + 1]) * inverse[i]
+        totals = minus_products(load(zs, i), values, columns, zs, starts[k], starts[k + 1])
+        store(zs, i, _times(totals, inverse[i]))
 
     visit_rows(order, levels, False, forward)
     visit_rows(order, levels, True, backward)
 
 
 @codelet(kind="supervisor")
-def dilu_solve(z: Out, r: In, inverse: In, local: In, lower_lengths: In, order: In, levels: In) -> None:
+def dilu_solve(zs: Out, rs: In, inverse: In, local: In, lower_lengths: In, order: In, levels: In) -> None:
     values, columns, starts = local
 
     def forward(k: int, i: int) -> None:
-        z[i] = minus_products(r[i], values, columns, z, starts[i], starts[i] + lower_lengths[i]) * inverse[i]
+        totals = minus_products(load(rs, i), values, columns, zs, starts[i], starts[i] + lower_lengths[i])
+        store(zs, i, _times(totals, inverse[i]))
 
     def backward(k: int, i: int) -> None:
-        z[i] += minus_products(0.0, values, columns, z, starts[i] + lower_lengths[i], starts[i + 1]) * inverse[i]
+        totals = minus_products([0.0 for _ in zs], values, columns, zs, starts[i] + lower_lengths[i], starts[i + 1])
+        for z, change in zip(zs, _times(totals, inverse[i]), strict=True):
+            z[i] += change
 
     visit_rows(order, levels, False, forward)
     visit_rows(order, levels, True, backward)
+
+
+def _times(values: Any, factor: Any) -> Any:
+    return [value * factor for value in values]

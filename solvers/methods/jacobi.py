@@ -1,10 +1,9 @@
 """The Jacobi method."""
 
-from ipusim.dsl import Tensor
-
 from ..config import option, register_solver
-from .base import Relaxation, RelaxationConfig
+from ..operators.columns import Vector
 from .pivots import inverse_diagonal
+from .relaxation import Relaxation, RelaxationConfig
 
 
 @register_solver("Jacobi")
@@ -14,10 +13,12 @@ class Jacobi(Relaxation):
     class Config(RelaxationConfig):
         omega: float = option(1, "The damping factor.", gt=0, lt=2)
 
+    handles_columns = True
+
     def setup(self) -> None:
         self.weights = self.config.omega * inverse_diagonal(self)
 
-    def sweep(self, x: Tensor, b: Tensor, from_zero: bool) -> None:
+    def sweep(self, x: Vector, b: Vector, from_zero: bool) -> None:
         if from_zero:
             x[...] = self.weights * b
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ipusim.dsl import In, Tensor, worker_range, workers
 
 from ..config import Multicolor
-from ..matrix import Matrix
+from ..operators.matrix import Matrix
 
 # Starting and joining the workers costs a level about as much as one or two rows.
 _MIN_ROWS_PER_LEVEL = 3

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from ipusim.dsl import In, Out, Tensor, codelet, int64, record, tile_id
+from ipusim.dsl import In, Out, Tensor, codelet, counts, empty, int64, tile_id
 
-from .base import Solver, cast, quotient
+from ..operators.columns import cast
+from ..operators.operator import Operator
+from .solver import Solver, quotient
 
 NO_ROW = 2**62
 ROW_BITS = 32
@@ -12,18 +14,22 @@ ROW_BITS = 32
 
 def halt_on_zero_pivot(solver: Solver, is_zero: Tensor) -> None:
     """Record the tile and place of the first flagged row, and keep the solve from starting if there is one."""
-    A, context = solver.A, solver.context
-    firsts = A.scratch(np.minimum(A.patterns.local.counts, 1), int64, "first zero pivot")
+    context = solver.context
+    busy = np.minimum(solver.A.rows_per_tile, 1)
+    firsts = empty((int(busy.sum()),), int64, counts(busy), "first zero pivot")
     find_first(firsts, is_zero)
     first = firsts.min()
     context.halted[...] = context.halted | (first < NO_ROW)
     channel = f"{solver.path}:pivot"
-    context.pivot_channels[channel] = A is context.matrix
-    record(channel, first)
+    context.pivot_channels[channel] = solver.A
+    context.record(channel, first)
 
 
 def inverse_diagonal(solver: Solver) -> Tensor:
-    inverse: Tensor = quotient(1, cast(solver.A.diagonal(solver.dtype), solver.dtype))
+    A = solver.A
+    if isinstance(A, Operator) and not A.has_diagonal:
+        raise solver.refusal(f"needs a diagonal, but the Operator '{A.name}' has none. Give it one with diagonal=.")
+    inverse: Tensor = quotient(1, cast(A.stored_diagonal(solver.dtype), solver.dtype))
     halt_on_zero_pivot(solver, inverse == 0)
     return inverse
 

@@ -1,34 +1,47 @@
 """Mixed-precision iterative refinement."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from ipusim.dsl import Tensor, twofloat32
+from ipusim.dsl import float32, twofloat32
 from ipusim.ir.types import DType, as_dtype, promote
 
 from ..config import Count, FloatType, IterativeConfig, Positive, SolverConfig, option, register_solver
-from .base import IterativeSolver, cast
-from .monitor import Monitor
+from ..operators.columns import Vector, cast, parts, scalar_type
+from .iterative import IterativeSolver
+from .monitors import AnyMonitor
+
+# An inner solve that stops early aims at this share of the outer goal, and always gains at least a digit.
+_FIRST_SAFETY = 0.5
+_LEAST_REDUCTION = 0.1
+# If that falls short, the inner residual misleads, and the next aims lower by this factor.
+_MORE_SAFETY = 0.1
 
 
 @register_solver("IterativeRefinement")
 class IterativeRefinement(IterativeSolver):
     """Repeat r = b - A x and x += d in extended precision, where the inner solver gives d from A d = r.
 
-    The residual uses the matrix in extended precision, and x is returned in it.
+    The residual uses the matrix in extended precision, and x is returned in it. An inner solver with a tolerance
+    also stops once it has reduced r by as much as the outer tolerance still asks for.
     """
 
     class Config(IterativeConfig):
         inner_solver: SolverConfig = option(..., "Any solver.")
         extended_precision_type: FloatType | None = option(None, "Type of x and its residual. Default: the inner one.")
         mixed_precision: bool = option(False, 'Short for "extendedPrecisionType": "twofloat32".')
+        stop_inner_early: bool = option(True, "End an inner solve once it has gained what the outer tolerance needs.")
         max_iterations: Count = option(100, "Stop after this many steps.")
         stagnation_iterations: Positive = option(30, "Stop after this many steps without a smaller residual.")
 
     checks_true_residuals = True
+    handles_columns = True
+    computes = False
 
     def setup(self) -> None:
         self.inner = self.nest(self.config.inner_solver, "innerSolver")
-        default = promote(twofloat32, self.inner.dtype) if self.config.mixed_precision else self.inner.dtype
+        default = promote(twofloat32, self.residual_type) if self.config.mixed_precision else self.residual_type
         self.dtype = as_dtype(self.config.extended_precision_type or default)
 
     @property
@@ -37,13 +50,27 @@ class IterativeRefinement(IterativeSolver):
 
     @property
     def residual_type(self) -> DType:
-        return self.inner.dtype
+        return scalar_type(self.inner.dtype)
 
-    def iterate(self, x: Tensor, b: Tensor, r: Tensor, monitor: Monitor) -> None:
+    def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
+        stops_early = self.config.stop_inner_early and self.goal and self.inner.goal
+        safety = self.number(_FIRST_SAFETY, float32) if stops_early else None
         with monitor.loop():
-            x += cast(self.inner.apply(r), x.dtype)
+            correction = self.inner.apply(r) if safety is None else self._just_enough(r, safety, monitor)
+            x += cast(correction, x.dtype)
             r[...] = cast(self.A.residual(x, b), r.dtype)
             residual = monitor.norm(r)
             # The same residual would only bring the same correction again.
             monitor.lose_patience(np.where(residual == monitor.residual, self.config.stagnation_iterations // 2, 0))
             monitor.check(residual)
+
+    def _just_enough(self, r: Vector, safety: Vector, monitor: AnyMonitor) -> Vector:
+        inner_goal = self.inner.goal
+        assert inner_goal and monitor.target is not None
+        enough = np.minimum(safety * monitor.target / monitor.residual, _LEAST_REDUCTION)
+        is_early = enough > max(inner_goal.rel_residual, inner_goal.rel_tolerance)
+        safety[...] = np.where(is_early, _MORE_SAFETY * safety, safety)
+        pairs = zip(self.context.lanes, parts(enough), strict=True)
+        with self.context.solving([replace(lane, enough={self.inner.path: own}) for lane, own in pairs]):
+            correction: Vector = self.inner.apply(r)
+        return correction

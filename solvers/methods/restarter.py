@@ -1,11 +1,11 @@
 """Running a solver again from where it stopped."""
 
-from ipusim.dsl import Tensor
 from ipusim.ir.types import DType
 
 from ..config import MAX_COUNT, Count, IterativeConfig, SolverConfig, option, register_solver
-from .base import IterativeSolver, cast
-from .monitor import Monitor
+from ..operators.columns import Vector, cast, scalar_type
+from .iterative import IterativeSolver
+from .monitors import AnyMonitor
 
 
 @register_solver("restarter")
@@ -20,10 +20,12 @@ class Restarter(IterativeSolver):
         max_restarts: Count = option(1, "How often the inner solver may run again after its first run.")
 
     checks_true_residuals = True
+    handles_columns = True
+    computes = False
 
     def setup(self) -> None:
         self.inner = self.nest(self.config.inner_solver, "innerSolver", outermost=self.outermost)
-        self.dtype = self.inner.dtype
+        self.dtype = scalar_type(self.inner.dtype)
 
     @property
     def goal(self) -> IterativeConfig | None:
@@ -31,7 +33,7 @@ class Restarter(IterativeSolver):
 
     @property
     def rhs_type(self) -> DType:
-        return self.inner.rhs_type
+        return scalar_type(self.inner.rhs_type)
 
     @property
     def rules(self) -> IterativeConfig:
@@ -39,7 +41,7 @@ class Restarter(IterativeSolver):
         rules = {"maxIterations": runs, "stagnationIterations": 10, "norm": self.goal.norm if self.goal else "L2"}
         return IterativeConfig.model_validate({"type": self.config.type, **rules})
 
-    def iterate(self, x: Tensor, b: Tensor, r: Tensor, monitor: Monitor) -> None:
+    def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
         with monitor.loop():
             self.inner.run(x, b, from_zero=False)
             r[...] = cast(self.A.residual(x, b), r.dtype)

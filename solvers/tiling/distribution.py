@@ -80,12 +80,31 @@ class SplitMatrix:
 
         local, boundary, boundary_rows = compress_rows(rows.counts, row, column, in_halo)
         self.patterns = Patterns(local, boundary, boundary_rows, halo_counts, _runs(cells % width), rows.ranks())
-        self._local_entries, self._boundary_entries = entries[~in_halo], entries[in_halo]
+        # For each value of these two parts, its place in the matrix's `data`.
+        self.local_entries = entries[~in_halo]
+        self.boundary_entries = entries[in_halo]
 
     def values(self, A: sparse.csr_array) -> Values:
         """The values of a matrix that has the same stored positions as the first."""
         diagonal = None if self._diagonal_order is None else A.diagonal()[self._diagonal_order]
-        return Values(diagonal, A.data[self._local_entries], A.data[self._boundary_entries])
+        return Values(diagonal, A.data[self.local_entries], A.data[self.boundary_entries])
+
+    def diagonal_entries(self, A: sparse.csr_array) -> np.ndarray:
+        """For each row in storage order, the place of its diagonal entry in A's `data`, or -1 if it stores none."""
+        on_diagonal = np.flatnonzero(segment_numbers(np.diff(A.indptr)) == A.indices)
+        places = np.full(A.shape[0], -1)
+        places[A.indices[on_diagonal]] = on_diagonal
+        return places[self._diagonal_order]
+
+    def data(self, A: sparse.csr_array, values: Values) -> np.ndarray:
+        """The opposite of `values`: the `data` of a matrix with A's positions and these values."""
+        data = np.zeros(A.nnz)
+        data[self.local_entries] = values.local
+        data[self.boundary_entries] = values.boundary
+        if values.diagonal is not None:
+            places = self.diagonal_entries(A)
+            data[places[places >= 0]] = values.diagonal[places >= 0]
+        return data
 
 
 def _runs(sources: np.ndarray) -> Blocks:

@@ -14,11 +14,11 @@ import numpy as np
 
 from ipusim.ir.layout import Blocks, offsets_of
 
+from ..problems.poisson import DIAGONAL, NEIGHBOUR
 from .patterns import Patterns, Values, compress_rows
 
 Shape = tuple[int, int, int]
 
-DIAGONAL, NEIGHBOUR = 6.0, -1.0
 # (axis, step), in ascending order of the neighbour's row number.
 _DIRECTIONS = ((0, -1), (1, -1), (2, -1), (2, 1), (1, 1), (0, 1))
 # How much slower a cut may be that uses every tile, before tiles are left idle instead.

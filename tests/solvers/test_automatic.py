@@ -7,8 +7,9 @@ from scipy.optimize import linear_sum_assignment
 
 from ipusim.errors import DoesNotFitError
 from ipusim.machine import Machine
-from ipusim.solvers import NotConvergedError, Poisson, matching, solve
+from ipusim.solvers import NotConvergedError, Poisson, solve
 from ipusim.solvers.files import read_matrix
+from ipusim.solvers.problems import matching
 
 HARD = "1138_bus bcsstk16 bcsstm25 fs_760_3 gr_30_30 jpwh_991 memplus mesh3e1 nasa4704 orsirr_1 sherman3 temp watt_2"
 

@@ -165,8 +165,8 @@ def test_new_values_and_right_hand_sides_need_no_compiling(diffusion, true_resid
     A, config = Poisson(8, 8, 8).tocsr(), {"scaling": "equilibrate", "solver": solver}
     with prepare(A, config, tiles=4) as prepared:
         first = prepared.solve(planted(A))
-        monkeypatch.setattr("ipusim.solvers.runner.SolveProgram", None)
-        monkeypatch.setattr("ipusim.solvers.system.partition_rows", None)
+        monkeypatch.setattr("ipusim.solvers.front.runner.SolveProgram", None)
+        monkeypatch.setattr("ipusim.solvers.tiling.tiled.partition_rows", None)
         for matrix in (1e7 * diffusion, sparse.diags_array(np.arange(1.0, 513)), A):
             prepared.update(matrix)
             result = prepared.solve(planted(matrix, 1))

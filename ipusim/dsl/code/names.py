@@ -28,6 +28,10 @@ class Facts:
         self.types: dict[Key, DType] = {}
         self.in_registers: set[Key] = set()
         self.not_numbers: set[Key] = set()
+        # For each name, the lengths of the tuples of numbers that it was given, and None for any other value.
+        self.lengths: dict[Key, set[int | None]] = {}
+        # The names whose tuples have each item in a register.
+        self.spread: set[Key] = set()
         # The names that were given a typed float, and those that were given a number that float32 rounds.
         self.typed: set[Key] = set()
         self.rounded: set[Key] = set()
@@ -71,7 +75,7 @@ class Names:
         if value is not _IN_REGISTER:
             return value
         if key in self.facts.not_numbers:
-            raise TraceError(f"what '{name}' is depends on run-time control flow, so it must always be a number.")
+            return self._read_tuple(name)
         if key not in self.facts.in_registers:
             self.facts.in_registers.add(key)
             self.facts.learned = True
@@ -82,6 +86,7 @@ class Names:
     def write(self, name: str, value: Any) -> None:
         facts, key = self.facts, self._key(name)
         self.values[name] = value
+        self._note_tuple(name, value)
         if not is_number(value) or isinstance(value, Array):
             facts.learned |= key in facts.in_registers and key not in facts.not_numbers
             facts.not_numbers.add(key)
@@ -115,6 +120,32 @@ class Names:
             if self.values.get(name, _IN_REGISTER) is not other.get(name, _IN_REGISTER) or name not in self.values:
                 self.values[name] = _IN_REGISTER
 
+    def _read_tuple(self, name: str) -> tuple[Any, ...]:
+        key = self._key(name)
+        length, *others = self.facts.lengths[key]
+        if length is None or others:
+            raise TraceError(
+                f"what '{name}' is depends on run-time control flow, so it must always be a number, or always a tuple "
+                "of as many numbers."
+            )
+        if key not in self.facts.spread:
+            self.facts.spread.add(key)
+            self.facts.learned = True
+        items = _item_names(name, length)
+        self.forget(items)
+        return tuple(map(self.read, items))
+
+    def _note_tuple(self, name: str, value: Any) -> None:
+        key = self._key(name)
+        is_numbers = isinstance(value, tuple) and all(is_number(each) and not isinstance(each, Array) for each in value)
+        length = len(value) if is_numbers else None
+        lengths = self.facts.lengths.setdefault(key, set())
+        if key in self.facts.spread:
+            self.facts.learned |= length not in lengths
+            for item, each in zip(_item_names(name, length or 0), value if is_numbers else (), strict=True):
+                self.write(item, each)
+        lengths.add(length)
+
     def _rebindable(self, names: Iterable[str]) -> list[str]:
         """`total += x` writes through to a scalar tensor, so that name keeps its meaning."""
         return [name for name in names if not (isinstance(old := self.values.get(name), Array) and old.scalar)]
@@ -127,7 +158,7 @@ class Names:
         return self.registers[key]
 
     def _key(self, name: str) -> Key:
-        return self.path, name, self._beginnings.get(name)
+        return self.path, name, self._beginnings.get(name.partition("[")[0])
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> set[str]:
@@ -138,6 +169,10 @@ def assigned_in(nodes: Iterable[ast.AST]) -> set[str]:
         elif not isinstance(node, ast.FunctionDef | ast.Lambda | ast.comprehension):
             found |= assigned_in(ast.iter_child_nodes(node))
     return found
+
+
+def _item_names(name: str, length: int) -> list[str]:
+    return [f"{name}[{position}]" for position in range(length)]
 
 
 def _widest(a: DType, b: DType) -> DType:

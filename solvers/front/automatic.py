@@ -1,25 +1,25 @@
 """What to try when the user gives no solver: a ladder of methods, from the cheapest to the most robust."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ipusim.machine import Machine
 
-from .outcome import HARMFUL_GUESS, SOLUTION_OUT_OF_RANGE
-from .poisson import Poisson
-from .result import Attempt, SolveResult
-from .scaling import equilibration
-from .system import UserMatrix
+from ..config import parse_solver, with_limits
+from ..problems.poisson import Poisson
+from ..problems.sources import HostMatrix
+from ..problems.traits import Traits, inspect
 
 TOLERANCE = 1e-9
+# The row-scaled residual may be this many times the relative tolerance.
+_ROW_SCALED_SLACK = 100
 
 # What the first rung stores, and the share of a tile that it is to fill: the rest is room for the later rungs.
 _BYTES_PER_ROW, _BYTES_PER_ENTRY, _FILL = 100, 24, 0.4
 # Even a small matrix gets this many, which leaves room for the basis of a long GMRES cycle.
 _MIN_TILES = 16
-_SYMMETRY = 1e-10
 _MIN_MULTIGRID_ROWS = 20_000
 # An iteration limit is this much work, counted in entries touched, within bounds: seconds, for all but large matrices.
 _WORK = 4e8
@@ -41,22 +41,15 @@ class Rung:
     variants: list[dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Traits:
-    symmetric: bool
-    definite_diagonal: bool
-    """Whether the diagonal has one sign and no zeros, as in a definite matrix."""
-    laplacian_like: bool
-    """Whether nearly all the weight beside the diagonal has the opposite sign, as in a diffusion problem."""
-    weak_diagonal: bool
-    """Whether some diagonal entry is zero, or tiny beside both its row and its column."""
+class Limits(NamedTuple):
+    """The user's keywords. None leaves the method's own."""
 
-    def __str__(self) -> str:
-        diagonal = "a weak" if self.weak_diagonal else "a one-signed" if self.definite_diagonal else "a mixed-sign"
-        return f"{'symmetric' if self.symmetric else 'nonsymmetric'} with {diagonal} diagonal"
+    rtol: float | None = None
+    atol: float | None = None
+    maxiter: int | None = None
 
 
-def default_tiles(A: UserMatrix, machine: Machine) -> int:
+def default_tiles(A: HostMatrix, machine: Machine) -> int:
     """As few as leave room, since ILU weakens with every tile; whole IPUs once one is not enough."""
     tiles = int((A.shape[0] * _BYTES_PER_ROW + A.nnz * _BYTES_PER_ENTRY) / (_FILL * machine.tile_bytes)) + 1
     if tiles > machine.tiles_per_ipu:
@@ -64,22 +57,18 @@ def default_tiles(A: UserMatrix, machine: Machine) -> int:
     return min(max(tiles, min(_MIN_TILES, A.shape[0] // _MIN_TILES)), A.shape[0])
 
 
-def inspect(A: UserMatrix) -> Traits:
-    if isinstance(A, Poisson):
-        return Traits(symmetric=True, definite_diagonal=True, laplacian_like=True, weak_diagonal=False)
-    scaled = equilibration(A).apply(A)
-    diagonal = scaled.diagonal()
-    signed = scaled.data * np.repeat(np.sign(diagonal), np.diff(A.indptr))
-    same_sign = signed[signed > 0].sum() - np.abs(diagonal).sum()
-    return Traits(
-        symmetric=bool(abs(scaled - scaled.T).max() <= _SYMMETRY),
-        definite_diagonal=bool((diagonal > 0).all() or (diagonal < 0).all()),
-        laplacian_like=bool(same_sign < -0.05 * signed[signed < 0].sum()),
-        weak_diagonal=bool(np.abs(diagonal).min() < 1e-3),
-    )
+def first_choice(A: HostMatrix | None, tiles: int, machine: Machine, limits: Limits) -> dict[str, Any]:
+    """The config for a solver that cannot escalate. With no A, nothing is known of the entries."""
+    if A is not None:
+        return ladder(A, inspect(A), tiles, machine, None, limits)[0].variants[0]
+    inner = {"type": "GMRES", "relResidual": 1e-4, "maxIterations": 1000}
+    solver = {"type": "IterativeRefinement", "mixedPrecision": True, "relTolerance": 1e-6, "innerSolver": inner}
+    return {"solver": with_limits(parse_solver(solver), *limits)}
 
 
-def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine, users_scaling: str | None) -> list[Rung]:
+def ladder(
+    A: HostMatrix, traits: Traits, tiles: int, machine: Machine, users_scaling: str | None, limits: Limits
+) -> list[Rung]:
     """The method changes first, then the working type.
 
     Scaled rows suit float32 and BiCGStab. The last rungs leave the rows as they are, since GMRES then minimises the
@@ -87,7 +76,7 @@ def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine, users_sc
     A scaling that the user has chosen holds for every rung.
     """
     scaling = "match" if traits.weak_diagonal and not traits.symmetric else "equilibrate"
-    definite = traits.symmetric and traits.definite_diagonal
+    definite = traits.definite
     first = "CG" if definite else "PBiCGStab"
     multigrid = definite and traits.laplacian_like and A.shape[0] >= _MIN_MULTIGRID_ROWS
     steps = [
@@ -103,7 +92,7 @@ def ladder(A: UserMatrix, traits: Traits, tiles: int, machine: Machine, users_sc
     ]
     restarts = _restarts(A.shape[0], machine.tile_bytes // 8, A.shape[0] / tiles)
     rungs = [
-        _rung(A, restarts, method, preconditioner, real, users_scaling or own_scaling)
+        _rung(A, restarts, method, preconditioner, real, users_scaling or own_scaling, limits)
         for method, preconditioner, real, own_scaling in filter(None, steps)
     ]
     return list({rung.method: rung for rung in rungs}.values())
@@ -116,7 +105,13 @@ def _restarts(rows: int, words: int, rows_per_tile: float) -> list[int]:
 
 
 def _rung(
-    A: UserMatrix, restarts: list[int], method: str, preconditioner: dict[str, Any] | None, real: str, scaling: str
+    A: HostMatrix,
+    restarts: list[int],
+    method: str,
+    preconditioner: dict[str, Any] | None,
+    real: str,
+    scaling: str,
+    limits: Limits,
 ) -> Rung:
     refined = real == "float32"
     solvers: list[dict[str, Any]] = [{"type": method, "preconditioner": preconditioner}]
@@ -125,13 +120,19 @@ def _rung(
         solvers = [solvers[0] | {"restart": length, "flexible": refined} for length in lengths]
     if preconditioner and preconditioner["type"] == "ILU":
         solvers.append(solvers[-1] | {"preconditioner": preconditioner | {"diagonalBased": True}})
-    layout = {} if isinstance(A, Poisson) else {"partition": "metis-weighted", "scaling": scaling}
-    variants = [{**layout, "solver": _with_limits(A, solver, refined)} for solver in solvers]
+    complete = [with_limits(parse_solver(_with_own_limits(A, solver, refined)), *limits) for solver in solvers]
+    layout: dict[str, Any] = {}
+    if not isinstance(A, Poisson):
+        layout = {"partition": "metis-weighted", "scaling": scaling}
+        # A user who gives an absolute tolerance has said in which units to judge the rows.
+        if not limits.atol:
+            layout["rowScaledTolerance"] = float(f"{_ROW_SCALED_SLACK * (limits.rtol or TOLERANCE):.12g}")
+    variants = [{**layout, "solver": solver.document()} for solver in complete]
     name = f"{real} {method.removeprefix('P')}" + (f" with {preconditioner['type']}" if preconditioner else "")
     return Rung(f"{name}{' in refinement' * refined}{_SCALING_WORDS[scaling]}", variants)
 
 
-def _with_limits(A: UserMatrix, solver: dict[str, Any], refined: bool) -> dict[str, Any]:
+def _with_own_limits(A: HostMatrix, solver: dict[str, Any], refined: bool) -> dict[str, Any]:
     work = A.nnz + (A.shape[0] + _ROWS_PER_SUPERSTEP) * solver.get("restart", 0) / 4
     limit = int(np.clip(_WORK / work, _MIN_ITERATIONS // (2 if "restart" in solver else 1), _MAX_ITERATIONS))
     if not refined:
@@ -140,14 +141,3 @@ def _with_limits(A: UserMatrix, solver: dict[str, Any], refined: bool) -> dict[s
     inner = solver | {"relResidual": 2e-5, "maxIterations": limit // (2 if solver["type"] == "CG" else 8)}
     outer = {"relTolerance": TOLERANCE, "maxIterations": 12, "stagnationIterations": 3}
     return {"type": "IterativeRefinement", "extendedPrecisionType": "twofloat32", **outer, "innerSolver": inner}
-
-
-def failure_message(best: SolveResult, attempts: list[Attempt]) -> str:
-    if best.message.endswith((SOLUTION_OUT_OF_RANGE, HARMFUL_GUESS)):
-        return best.message
-    cramped = any(attempt.reason == "does not fit" for attempt in attempts)
-    return (
-        f"Not converged: the best of {len(attempts)} methods ended with '{best.reason}' at a true residual of "
-        f"{best.residual:.2e}. {'Some did not fit; more tiles would let them run. ' * cramped}"
-        "The matrix may be singular, or need a preconditioner made for it. Start from the config of this run."
-    )

@@ -5,8 +5,8 @@ from typing import Any
 
 from ipusim.runtime.records import Record, Recorder
 
-from .config import RunConfig
-from .methods.base import Solver
+from ..config import RunConfig
+from ..methods.nest import Nest
 from .result import SolveResult
 
 
@@ -18,9 +18,9 @@ class SolveRecorder(Recorder):
         self._problem = {"problem": matrix, "rows": rows}
         self._waiting: list[Record] = []
 
-    def expect(self, config: RunConfig, solver: Solver | None) -> None:
+    def expect(self, config: RunConfig, nest: Nest | None) -> None:
         self.details = self._problem | {"config": config.document()}
-        logs = solver.context.logs if solver else {}
+        logs = nest.context.logs if nest else {}
         self.residual_channels = {path: logs[path].config.type for path in sorted(logs)}
 
     def completed(self, record: Record) -> None:

@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,8 @@ from scipy import sparse
 
 from ipusim.errors import InputError
 
-from .tiling.grid import DIAGONAL, NEIGHBOUR
-
+DIAGONAL = 6.0
+NEIGHBOUR = -1.0
 MAX_CELLS = 2**40
 
 
@@ -58,17 +59,41 @@ class Poisson:
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
         field = np.asarray(x, np.float64).reshape(self.cells)
-        product = DIAGONAL * field
-        for axis in range(3):
-            source, target = np.moveaxis(field, axis, 0), np.moveaxis(product, axis, 0)
-            target[1:] -= source[:-1]
-            target[:-1] -= source[1:]
-        return product.ravel()
+        return _stencil(field, np.subtract).ravel()
+
+    def slab_products(
+        self, x: np.ndarray, dtype: type[np.floating], cells: int
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Stretches of about this many rows, each with its part of A x and of |A| |x|, computed in `dtype`."""
+        field = x.reshape(self.cells)
+        plane = field[0].size
+        thickness = max(cells // plane, 1)
+        for first in range(0, len(field), thickness):
+            end = min(first + thickness, len(field))
+            # The planes on either side come along, and their own results are dropped.
+            below = min(first, 1)
+            slab = field[first - below : end + 1].astype(dtype)
+            own = slice(below, below + end - first)
+            product = _stencil(slab, np.subtract)[own]
+            magnitude = _stencil(np.abs(slab), np.add)[own]
+            yield slice(first * plane, end * plane), product.ravel(), magnitude.ravel()
 
     def tocsr(self) -> sparse.csr_array:
-        rows, diagonals = self.shape[0], {0: np.full(self.shape[0], DIAGONAL)}
+        rows = self.shape[0]
+        diagonals = {0: np.full(rows, DIAGONAL)}
         for size, stride in ((self.nx, 1), (self.ny, self.nx), (self.nz, self.nx * self.ny)):
             if size > 1:
                 inside = np.arange(rows - stride) // stride % size < size - 1
                 diagonals[stride] = diagonals[-stride] = NEIGHBOUR * inside
         return sparse.diags_array(list(diagonals.values()), offsets=list(diagonals), format="csr").sorted_indices()
+
+
+def _stencil(field: np.ndarray, combine: np.ufunc) -> np.ndarray:
+    """Each cell times the diagonal, combined with each of its neighbours in turn."""
+    result = DIAGONAL * field
+    for axis in range(3):
+        source = np.moveaxis(field, axis, 0)
+        target = np.moveaxis(result, axis, 0)
+        combine(target[1:], source[:-1], out=target[1:])
+        combine(target[:-1], source[1:], out=target[:-1])
+    return result

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ipusim.machine import Machine
 from ipusim.options import About, Place, RunOptions
 
-from .outcome import Observer
+from ..methods.logs import Observer
 
 
 class SolveOptions(RunOptions, total=False):
@@ -20,6 +21,13 @@ class SolveOptions(RunOptions, total=False):
     partition: Annotated[
         Place | ArrayLike | None,
         About(None, '"metis", "metis-weighted", "blocks", or each row\'s tile as an array or a file.'),
+    ]
+    rtol: Annotated[float | None, About(None, "Stop at this norm of the residual relative to b, whatever the config.")]
+    atol: Annotated[float | None, About(None, "Stop at this norm of the residual, whatever the config.")]
+    maxiter: Annotated[int | None, About(None, "The most iterations of the outermost solver, whatever the config.")]
+    callback: Annotated[
+        Callable[[np.ndarray], object] | None,
+        About(None, "Called with x after each iteration of the outermost solver."),
     ]
     fetch: Annotated[
         bool | None,

@@ -1,0 +1,145 @@
+"""A matrix on the host together with its place on the tiles."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ipusim.errors import DoesNotFitError, InputError
+from ipusim.machine import Machine
+
+from ..files import as_vector, read_vector
+from ..problems.poisson import Poisson
+from ..problems.sources import HostMatrix, has_same_pattern
+from ..words import counted
+from .distribution import Distribution, SplitMatrix
+from .grid import Grid
+from .partition import METHODS, checked_owners, partition_rows
+from .patterns import Patterns, Values
+
+# A method's name, or each row's tile.
+Partition = str | np.ndarray
+
+# The diagonal, the row pointers, the vector and its product: the least that any program holds for a row.
+_LEAST_BYTES_PER_ROW = 13
+
+
+class TiledMatrix(ABC):
+    """The host's side of a matrix on tiles."""
+
+    matrix: HostMatrix
+    patterns: Patterns
+
+    @property
+    @abstractmethod
+    def distribution(self) -> Distribution:
+        """Where its rows are."""
+
+    @abstractmethod
+    def values(self) -> Values: ...
+
+    @abstractmethod
+    def stored(self) -> "TiledCsr":
+        """The same matrix in the same place, with every entry held on the host."""
+
+
+class TiledCsr(TiledMatrix):
+    """A stored matrix. With no distribution of the `columns`, it is square and its diagonal is kept apart."""
+
+    matrix: sparse.csr_array
+
+    def __init__(self, matrix: sparse.csr_array, rows: Distribution, columns: Distribution | None = None) -> None:
+        self.matrix = matrix
+        self.split = SplitMatrix(matrix, rows, columns)
+        self.patterns = self.split.patterns
+        self._rows = rows
+
+    @property
+    def distribution(self) -> Distribution:
+        return self._rows
+
+    def values(self) -> Values:
+        return self.split.values(self.matrix)
+
+    def stored(self) -> "TiledCsr":
+        return self
+
+    def with_values(self, matrix: sparse.csr_array) -> "TiledCsr":
+        """A matrix that stores the same positions. It shares this one's patterns."""
+        other = copy.copy(self)
+        other.matrix = matrix
+        return other
+
+
+class TiledPoisson(TiledMatrix):
+    """A generated matrix. Nothing of the size of the whole is built until it is asked for."""
+
+    def __init__(self, matrix: Poisson, machine: Machine, tiles: int) -> None:
+        self.matrix = matrix
+        self.grid = Grid(matrix.cells, tiles, machine.tiles_per_ipu)
+        _refuse_if_hopeless(self.grid.largest_box, tiles, machine)
+        self.patterns = self.grid.patterns
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        return Distribution(self.grid.order(), self.patterns.on_tiles(self.patterns.local.counts))
+
+    def values(self) -> Values:
+        return self.grid.values()
+
+    def stored(self) -> TiledCsr:
+        return TiledCsr(self.matrix.tocsr(), self.distribution)
+
+
+def place(A: HostMatrix, machine: Machine, tiles: int, partition: Partition | None) -> TiledMatrix:
+    """Partition a matrix: by default into boxes if it is generated, and with METIS if not."""
+    check_room(A, machine, tiles)
+    if isinstance(A, Poisson) and partition is None:
+        return TiledPoisson(A, machine, tiles)
+    stored = A.tocsr()
+    if partition is None or isinstance(partition, str):
+        owners = partition_rows(stored, partition or "metis", tiles, machine.tiles_per_ipu)
+    else:
+        owners = checked_owners(partition, A.shape[0], tiles, "partition")
+    return TiledCsr(stored, Distribution.for_matrix(stored, owners, tiles))
+
+
+def first_release_order(A: Poisson, machine: Machine, tiles: int) -> Distribution:
+    """Where the first release kept the rows of a generated matrix. Its checkpoints hold vectors in this order."""
+    return TiledPoisson(A, machine, tiles).distribution
+
+
+def place_like(A: HostMatrix, other: TiledMatrix) -> TiledCsr:
+    """A matrix whose rows lie where the other's do."""
+    stored = A.tocsr()
+    if isinstance(other, TiledCsr) and has_same_pattern(stored, other.matrix):
+        return other.with_values(stored)
+    return TiledCsr(stored, other.distribution)
+
+
+def as_partition(given: str | os.PathLike[str] | ArrayLike | None, rows: int) -> Partition | None:
+    """What a user gave as a partition: a method's name, or each row's tile in an array or a file."""
+    if given is None or (isinstance(given, str) and given in METHODS):
+        return given
+    if isinstance(given, str) and not os.path.exists(os.path.expanduser(given)):
+        raise InputError(f"The partition '{given}' is neither a file nor one of: {', '.join(METHODS)}.")
+    return read_vector(given, rows) if isinstance(given, str | os.PathLike) else as_vector(given, rows, "partition")
+
+
+def check_room(A: HostMatrix, machine: Machine, tiles: int) -> None:
+    """Spare the host from working on a matrix that is many times too large. The compiler judges all the rest."""
+    _refuse_if_hopeless(-(-A.shape[0] // tiles), tiles, machine)
+
+
+def _refuse_if_hopeless(rows: int, tiles: int, machine: Machine) -> None:
+    needed = rows * _LEAST_BYTES_PER_ROW
+    if needed > 4 * machine.tile_bytes:
+        raise DoesNotFitError(
+            f"The problem does not fit on {counted(tiles, 'tile')}: tile 0 would hold {rows:,} rows, and its "
+            f"tensors for the diagonal, x and b alone need {needed:,} bytes, which is {needed - machine.tile_bytes:,} "
+            f"more than its {machine.tile_bytes:,}. Use more tiles: a solver takes about 200 bytes for a short row."
+        )
