@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 __all__ = ["register"]
 
 _DASHBOARD_STEPS = (0, 20)
+_OF_CONFIG = {"show_default": "the config's"}
 
 
 def register(app: typer.Typer) -> None:
@@ -47,6 +48,9 @@ def solve(
     poisson: Grid = None,
     rhs: RightHandSide = None,
     x0: Guess = None,
+    rtol: Annotated[float | None, option("Stopping", help="Stop at this residual relative to b.", **_OF_CONFIG)] = None,
+    atol: Annotated[float | None, option("Stopping", help="Stop at this norm of the residual.", **_OF_CONFIG)] = None,
+    maxiter: Annotated[int | None, option("Stopping", help="The most outermost iterations.", **_OF_CONFIG)] = None,
     tiles: Tiles = None,
     machine: MachineName = "gc200",
     partition: Partition = None,
@@ -75,7 +79,8 @@ def solve(
     with ExitStack() as stack:
         with live_progress() as callbacks:
             problem = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": solution and True}
-            all_options = cast("SolveOptions", {**options, **problem, **callbacks})
+            limits = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
+            all_options = cast("SolveOptions", {**options, **problem, **limits, **callbacks})
             prepared = PreparedSolver(None, settings, reusable=False, **all_options)
             try:
                 result = stack.enter_context(prepared).solve(check=False)

@@ -49,7 +49,7 @@ def print_summary(result: SolveResult) -> None:
     rows = [
         ("Outcome", f"not converged: {result.reason}" if failed else result.reason),
         ("True residual", "not computed" if result.residual is None else f"{result.residual:.2e}"),
-        ("Iterations", f"{result.iterations:,} ({counted(result.krylov_iterations, 'Krylov iteration')} in all)"),
+        ("Iterations", _iterations(result)),
         (
             "Problem",
             f"{counted(result.rows, 'row')} on {counted(result.tiles, 'tile')} of {counted(result.ipus, 'IPU')}{busy}",
@@ -63,6 +63,8 @@ def print_summary(result: SolveResult) -> None:
         ("Likely range", str(result.range)),
         ("Fullest tile", f"{result.peak_tile_bytes:,} of {result.tile_bytes:,} bytes ({fill:.0%})"),
         ("Host time", f"{', '.join(f'{name} {value:.2f} s' for name, value in seconds.items())}; {where}"),
+        ("Host set-up", f"{', '.join(result.host_setup)}; not in the device time"),
+        *_column_rows(result),
         *(("Note", note) for note in result.notes),
     ]
     if result.attempts:
@@ -71,3 +73,16 @@ def print_summary(result: SolveResult) -> None:
         rows.append(("Note", result.message))
     for label, text in rows:
         print(f"{label:<14} {text}")
+
+
+def _iterations(result: SolveResult) -> str:
+    """The Krylov iterations come first, since those are what people compare."""
+    if not result.krylov_iterations or result.krylov_iterations == result.iterations:
+        return f"{result.iterations:,}"
+    return f"{result.krylov_iterations:,} of Krylov methods, in {counted(result.iterations, 'outer step')}"
+
+
+def _column_rows(result: SolveResult) -> list[tuple[str, str]]:
+    if len(result.columns) < 2:
+        return []
+    return [(f"Column {number}", column.message) for number, column in enumerate(result.columns)]

@@ -64,14 +64,18 @@ def for_failure(status: Status, config: RunConfig, A: HostMatrix) -> str:
     gmres = None if "GMRES" in types else "GMRES"
     refinement = None if "IterativeRefinement" in types or is_float64 else "IterativeRefinement around the solver"
     multigrid = "AMG as the preconditioner" if traits.laplacian_like and "AMG" not in types else None
-    cause, remedies = {
+    by_status: dict[Status, tuple[str, list[str | None]]] = {
         Status.BREAKDOWN: ("An inner product vanished, also after restarting.", [gmres, scaling]),
-        Status.ITERATION_LIMIT: ("", ["a higher maxIterations (--maxiter)", multigrid, scaling, "fewer tiles"]),
+        Status.ITERATION_LIMIT: (
+            "Raise maxIterations (--maxiter), or use a stronger method.",
+            [multigrid, scaling, "fewer tiles"],
+        ),
         Status.STAGNATED: ("The residual stopped falling.", [refinement, scaling, gmres, wider]),
         Status.DIVERGED: ("", [scaling, shifted, gmres, wider]),
         Status.NON_FINITE_VALUE: ("A value overflowed.", [scaling, wider]),
         Status.ZERO_PIVOT: ("", [_together(scaling, shifted), "GMRES with no preconditioner"]),
-    }[status]
+    }
+    cause, remedies = by_status[status]
     offered = [remedy for remedy in remedies if remedy]
     others = f"With this config, try {', or '.join(offered)}." if offered else ""
     return " ".join(filter(None, [cause, _NO_CONFIG, others]))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,8 @@ class Frame:
 
         lanes = []
         for number, columns in enumerate(zip(parts(b), parts(posed_b), parts(factor), strict=True)):
-            lanes.append(self._lane(*columns, nest, lane_suffix(first_column + number)))
+            lane = self._lane(*columns, nest, lane_suffix(first_column + number))
+            lanes.append(replace(lane, guess_type=None if posed_guess is None else posed_guess.dtype))
         return Posed(posed_b, posed_guess, lanes, lambda x: (copy.solution(x) if copy else x) * divisor)
 
     def _divisor(self, size: Any) -> Any:

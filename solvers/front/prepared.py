@@ -89,8 +89,10 @@ class PreparedSolver:
 
     def close(self) -> None:
         with self._turn:
-            for each in filter(None, (self._runner, self._transposed)):
-                each.close()
+            if self._runner:
+                self._runner.close()
+            if self._transposed:
+                self._transposed.close()
 
     def solve(self, b: Any = None, x0: Any = None, *, check: bool = True) -> SolveResult:
         """Solve for a right-hand side, or for the columns of an array of shape (n, k).
@@ -256,10 +258,10 @@ class PreparedSolver:
             self._demands = dataclasses.replace(self._demands, reusable=True)
         runner = self._runner_for(config, width)
         callback = self._given["callback"]
-        iterates = callback and Iterates(callback, self._A, cases)
+        iterates = Iterates(callback, self._A, cases) if callback else None
         results = []
         for first in range(0, len(cases), width):
-            listener = iterates and partial(iterates.show, first)
+            listener = partial(iterates.show, first) if iterates else None
             results.append(runner.run(cases[first : first + width], listener))
         return in_sequence(results)
 

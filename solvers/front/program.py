@@ -113,7 +113,7 @@ class SolveProgram:
         on_iterate = self._demands.on_iterate
         return Lane(
             unit=self._number("unit", number, float64),
-            weights=None if vectors.weights is None else self._column("weights", number, float32),
+            weights=None if vectors.exact_weights is None else self._column("weights", number, float32),
             reference=self._number("reference", number, float32) if self._row_scaled_limit else None,
             suffix=lane_suffix(number),
             on_iterate=on_iterate and partial(listen, partial(on_iterate, number)),

@@ -3,11 +3,13 @@
 import dataclasses
 import json
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ipusim.compiler.costs.ranges import NO_TIME, TimeRange, range_of
 from ipusim.errors import InputError, IpusimError
 
 from ..methods.logs import Level
@@ -78,6 +80,7 @@ class SolveResult:
     supersteps: int
     cycles: int
     device_seconds: float
+    range: TimeRange = NO_TIME
     peak_tile_bytes: int
     tile_bytes: int
     host_seconds: dict[str, float]
@@ -100,6 +103,7 @@ class SolveResult:
         """All but x and the inner histories, as strict JSON can hold it."""
         values = {item.name: getattr(self, item.name) for item in dataclasses.fields(self) if item.name != "x"}
         values |= {
+            "range": self.range.summary(),
             "partition": dataclasses.asdict(self.partition),
             "levels": [level.summary() for level in self.levels],
             "history": [value if math.isfinite(value) else None for value in self.history],
@@ -142,10 +146,16 @@ def in_sequence(results: list[SolveResult]) -> SolveResult:
     """The result of runs that were made one after another, each for some of the columns."""
     if len(results) == 1:
         return results[0]
-    totals = {name: sum(getattr(each, name) for each in results) for name in ("supersteps", "cycles", "device_seconds")}
+    totals: dict[str, Any] = {
+        name: sum(getattr(each, name) for each in results) for name in ("supersteps", "cycles", "device_seconds")
+    }
     seconds = {phase: sum(each.host_seconds[phase] for each in results) for phase in results[0].host_seconds}
     verdicts = [verdict for each in results for verdict in each.columns]
-    return dataclasses.replace(results[0], **combined(verdicts), **totals, host_seconds=seconds)
+    charges: Counter[str] = Counter()
+    for each in results:
+        charges.update(each.range.charges)
+    time_range = range_of(charges, totals["cycles"], clock=totals["cycles"] / totals["device_seconds"])
+    return dataclasses.replace(results[0], **combined(verdicts), **totals, range=time_range, host_seconds=seconds)
 
 
 class NotConvergedError(IpusimError):

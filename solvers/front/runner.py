@@ -137,6 +137,7 @@ class Runner:
             supersteps=int(run.supersteps),
             cycles=int(run.cycles),
             device_seconds=float(run.device_seconds),
+            range=run.range,
             peak_tile_bytes=int(run.peak_tile_bytes),
             tile_bytes=machine.tile_bytes,
             host_seconds={"startup": seconds.pop("startup"), "setup": setup_seconds, **seconds},

@@ -14,6 +14,7 @@ import numpy as np
 
 from ipusim.errors import ForeignCheckpointError
 from ipusim.machine import Machine
+from ipusim.options import Place
 from ipusim.runtime.checkpoints.archive import Checkpoint, Manifest
 from ipusim.runtime.checkpoints.directory import resumable
 
@@ -29,7 +30,7 @@ from .vectors import Case, dense
 _RHS_EXPONENT = 24
 
 
-def first_format(resume: str | Path | None) -> Manifest | None:
+def first_format(resume: Place | None) -> Manifest | None:
     """The checkpoint to resume from, if it has format 1."""
     found = resumable(Path(resume).expanduser()) if resume is not None else []
     return found[0] if found and found[0].format == 1 else None

@@ -39,8 +39,13 @@ class DeviceVectors:
     exponent: int
     """Both were multiplied by 2 to this power."""
     unit: float = 1
-    weights: np.ndarray | None = None
+    exact_weights: np.ndarray | None = None
     reference: float = 1
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Within the range of float32."""
+        return None if self.exact_weights is None else np.clip(self.exact_weights, 2.0**-126, 2.0**126)
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ class System:
         unit_exponent = exponent + np.max(scaling.rows)
         if self.has_row_factors:
             unit_exponent = RHS_EXPONENT - _exponent(max(map(safe_norm, sizes)))
-            weights = np.ldexp(1.0, np.clip(unit_exponent - exponent - scaling.rows, -126, 126))[order]
+            weights = np.ldexp(1.0, np.clip(unit_exponent - exponent - scaling.rows, -1000, 1000))[order]
         return DeviceVectors(
             np.ldexp(scaling.permuted(b), scaling.rows + exponent)[order],
             np.ldexp(x, exponent - scaling.columns)[order],
@@ -123,16 +128,17 @@ class System:
         order = NORM_ORDERS[goal.norm]
         b = dense(self.A, case.b)
         b_norm = safe_norm(b, order)
-        weights = np.ones(self.rows) if vectors.weights is None else vectors.weights
+        weights = np.ones(self.rows) if vectors.exact_weights is None else vectors.exact_weights
         if self.row_sizes is not None and b_norm:
             first_norm = safe_norm(b - product(self.A, dense(self.A, case.x0)), order)
             inverse_sizes = np.ldexp(1.0, np.maximum(self.row_sizes.min() - self.row_sizes, -1000))
             share = goal.target(b_norm, first_norm) / b_norm / limit
             scaled_b = safe_norm(inverse_sizes * (b / b_norm), order)
-            emphasis = np.clip(inverse_sizes * share / max(scaled_b, 1e-300), 1, 2.0**100)
+            emphasis = np.clip(inverse_sizes * share / max(scaled_b, 1e-300), 1, 1e300)
             stored = self.scaling.permuted(emphasis)[self.tiled.distribution.order]
-            weights = np.minimum(weights * stored, 2.0**126)
-        return replace(vectors, weights=weights, reference=b_norm * vectors.unit)
+            with np.errstate(over="ignore"):
+                weights = weights * stored
+        return replace(vectors, exact_weights=weights, reference=b_norm * vectors.unit)
 
     def factor_to_device(self, x: HostVector, whole: bool = False) -> DeviceVectors:
         """For a product alone."""
@@ -146,7 +152,7 @@ class System:
 
     def _scaling_for(self, A: sparse.csr_array, row_order: np.ndarray | None) -> Scaling:
         scaling = scaling_for(A, self.treatment.scaling, row_order)
-        if self._keeps_units and abs(scaling.rows) <= MODERATE_MATRIX:
+        if self._keeps_units and np.abs(scaling.rows).max() <= MODERATE_MATRIX:
             return Scaling()
         return scaling
 

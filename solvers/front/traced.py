@@ -16,8 +16,9 @@ from ..methods.context import Context
 from ..methods.nest import Nest, has_plug_in
 from ..methods.status import Status
 from ..operators.base import LinearMap
-from ..operators.columns import Vector, cast, joined, parts
+from ..operators.columns import Vector, cast, choose, joined, parts
 from ..operators.matrix import Matrix
+from ..operators.scaled import ScaledCopy
 from ..tiling.patterns import Values
 from . import automatic
 from .frame import Frame
@@ -56,7 +57,7 @@ class TracedSolver:
         self.columns: list[Ending] = []
         self._approximation = approximation
         self._frame = Frame(A, config, keeps_units=has_plug_in(config.solver))
-        self._scaled_approximation = approximation and self._frame.scaled_alike(approximation)
+        self._scaled_approximation = self._frame.scaled_alike(approximation) if approximation else None
         context = Context(scalar(False), root=name, recording=history, changeable=True)
         if approximation:
             scaled = self._scaled_approximation
@@ -107,8 +108,8 @@ class TracedSolver:
             # Where x is so large that rounding hides the residual, a small one proves nothing.
             noise = _ROUNDING[nest.rhs_type] * self._frame.largest_term(column) * lane.unit
             is_doubtful = (outcome.status == int(Status.CONVERGED)) & (noise > outcome.target)
-            status = np.where(is_doubtful, int(Status.STAGNATED), outcome.status)
-            status = np.where(nest.context.halted, int(Status.ZERO_PIVOT), status)
+            status = choose(is_doubtful, int(Status.STAGNATED), outcome.status)
+            status = choose(nest.context.halted, int(Status.ZERO_PIVOT), status)
             converged = (status == int(Status.CONVERGED)) & (nest.goal is not None)
             self.columns.append(
                 Ending(converged, status, outcome.iterations, outcome.krylov_iterations, outcome.residual)
@@ -133,7 +134,8 @@ class TracedSolver:
 
     def _updates(self) -> list[tuple[Tensor, Any]]:
         """The scaled copies have followed on the tiles, so only their host's side is brought up to date."""
-        for copy in filter(None, (self._frame.copy, self._scaled_approximation)):
+        copies: list[ScaledCopy | None] = [self._frame.copy, self._scaled_approximation]
+        for copy in filter(None, copies):
             copy.learn()
         return list(self._nest.updates())
 

@@ -75,7 +75,7 @@ class Judge:
             pivot_row = None
         else:
             status = Status.STAGNATED if status == Status.CONVERGED else status
-            obstacle, answer = self._obstacle(status, answer, guess, b, out_of_range)
+            obstacle, answer = self._obstacle(status, answer, guess, b, bool(out_of_range))
 
         residual = min(answer.residual.relative(b), np.finfo(float).max)
         krylov_iterations = sum(level.iterations for level in levels if level.krylov)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ipusim.dsl import Tensor, float32, record, scalar
+from ipusim.dsl import DType, Tensor, float32, record, scalar
 
 from ..config import SolverConfig
 from ..operators.base import LinearMap
@@ -39,6 +39,8 @@ class Lane:
     """False while it is only carried along beside others. None means true."""
     enough: dict[str, Tensor] = field(default_factory=dict)
     """For a nested solver's path, a reduction of the residual beyond which its parent has no use for more."""
+    guess_type: DType | None = None
+    """The type that the root's first guess had before it was widened."""
     outcome: Outcome | None = None
     on_iterate: Callable[[Tensor], None] | None = None
     """Traces what is to happen with x after each iteration of the root."""

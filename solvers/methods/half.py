@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from ipusim.dsl import float16
 
 from ..operators.base import LinearMap
-from ..operators.columns import Vector, cast, each, parts
+from ..operators.columns import Vector, cast, choose, each, parts
 from ..operators.matrix import Matrix
 from ..operators.scaled import ScaledCopy, largest_power
 from ..operators.storage import Updates
@@ -33,7 +31,7 @@ class HalfFrame:
         r = b if from_zero else self._original.residual(x, b)
         scaled = self._copy.right_hand_side(r) if self._copy else r
         power = each(largest_power, scaled)
-        size = np.where(power > 0, power, 1)
+        size = choose(power > 0, power, 1)
         small_r = cast(scaled * (1 / size), float16)
         small_x = self.matrix.vector_like(x, float16, "float16 solution")
         lanes = zip(self._context.lanes, parts(size), strict=True)

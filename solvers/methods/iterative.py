@@ -51,7 +51,9 @@ class IterativeSolver(Solver):
         r = self.vector("residual", dtype=self.residual_type)
         if from_zero:
             x[...] = 0
-        r[...] = cast(b if from_zero else self.A.residual(x, b), r.dtype)
+            r[...] = cast(b, r.dtype)
+        else:
+            self._first_residual(r, x, b)
         watch: Any = Monitor if isinstance(x, Tensor) else Monitors
         monitor = watch(self, x, r, None if from_zero else b)
         with self.context.solving(monitor.lanes):
@@ -60,6 +62,9 @@ class IterativeSolver(Solver):
             else:
                 self._iterate_and_confirm(x, b, r, monitor)
         monitor.finish()
+
+    def _first_residual(self, r: Vector, x: Vector, b: Vector) -> None:
+        r[...] = cast(self.A.residual(x, b), r.dtype)
 
     def _iterate_and_confirm(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
         with while_(monitor.running):

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ipusim.dsl import float32, twofloat32
+from ipusim.dsl import float32, if_, twofloat32
 from ipusim.ir.types import DType, as_dtype, promote
 
 from ..config import Count, FloatType, IterativeConfig, Positive, SolverConfig, option, register_solver
-from ..operators.columns import Vector, cast, parts, scalar_type
+from ..operators.columns import Vector, cast, choose, parts, scalar_type
 from .iterative import IterativeSolver
+from .monitor import measured
 from .monitors import AnyMonitor
 
 # An inner solve that stops early aims at this share of the outer goal, and always gains at least a digit.
@@ -17,6 +18,8 @@ _FIRST_SAFETY = 0.5
 _LEAST_REDUCTION = 0.1
 # If that falls short, the inner residual misleads, and the next aims lower by this factor.
 _MORE_SAFETY = 0.1
+# A first residual above this share of b has enough digits in float32.
+_ROUGH = 1e-3
 
 
 @register_solver("IterativeRefinement")
@@ -64,12 +67,29 @@ class IterativeRefinement(IterativeSolver):
             monitor.lose_patience(np.where(residual == monitor.residual, self.config.stagnation_iterations // 2, 0))
             monitor.check(residual)
 
+    def _first_residual(self, r: Vector, x: Vector, b: Vector) -> None:
+        """Rounding a guess to float32 has spoilt its residual as much as computing that in float32 does.
+
+        So a rough guess of that type, as in a time loop, needs no product in extended precision.
+        """
+        lane, *others = self.context.lanes
+        is_root = self.path == self.context.root
+        if others or not is_root or not self.goal or not lane.guess_type == r.dtype == float32:
+            super()._first_residual(r, x, b)
+            return
+        narrow_b = cast(b, float32)
+        r[...] = self.A.residual(cast(x, float32), narrow_b)
+        near = max(_ROUGH, 10 * self.goal.rel_tolerance) * measured(self, lane, narrow_b)
+        near = np.maximum(near, cast(10 * self.goal.abs_tolerance * lane.unit, float32))
+        with if_(~(measured(self, lane, parts(r)[0]) > near)):
+            super()._first_residual(r, x, b)
+
     def _just_enough(self, r: Vector, safety: Vector, monitor: AnyMonitor) -> Vector:
         inner_goal = self.inner.goal
         assert inner_goal and monitor.target is not None
         enough = np.minimum(safety * monitor.target / monitor.residual, _LEAST_REDUCTION)
         is_early = enough > max(inner_goal.rel_residual, inner_goal.rel_tolerance)
-        safety[...] = np.where(is_early, _MORE_SAFETY * safety, safety)
+        safety[...] = choose(is_early, _MORE_SAFETY * safety, safety)
         pairs = zip(self.context.lanes, parts(enough), strict=True)
         with self.context.solving([replace(lane, enough={self.inner.path: own}) for lane, own in pairs]):
             correction: Vector = self.inner.apply(r)

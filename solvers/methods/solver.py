@@ -11,7 +11,7 @@ from ipusim.ir.types import DType, as_dtype
 
 from ..config import SOLVER_TYPES, ConfigLike, IterativeConfig, SolverConfig, parse_solver
 from ..operators.base import LinearMap
-from ..operators.columns import Columns, Vector, cast, joined, parts, scalar_type
+from ..operators.columns import Columns, Vector, cast, choose, joined, parts, scalar_type
 from ..operators.matrix import Matrix
 from ..operators.storage import Updates
 from .context import Context
@@ -196,5 +196,5 @@ class Correction(Solver):
 def quotient(numerator: Vector | float, denominator: Vector) -> Any:
     """0 in place of an infinite or undefined quotient, so that a step that breaks down changes nothing."""
     exists = denominator != 0
-    value = numerator / np.where(exists, denominator, 1)
+    value = numerator / choose(exists, denominator, 1)
     return np.where(exists & np.isfinite(value), value, 0)

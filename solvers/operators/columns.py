@@ -28,7 +28,7 @@ class Columns(Bundle):
 
     def __truediv__(self, other: Any) -> "Columns":
         # A column that is done is carried along, and its numbers may all be zero.
-        return self._apply("divide", self, np.where(other == 0, 1, other) if isinstance(other, Columns) else other)
+        return self._apply("divide", self, choose(other == 0, 1, other) if isinstance(other, Columns) else other)
 
 
 Vector: TypeAlias = Tensor | Columns
@@ -54,6 +54,11 @@ def each(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def cast(vector: Any, dtype: DType) -> Any:
     return vector if vector.dtype == dtype else vector.astype(dtype)
+
+
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`np.where`, whose type annotations know nothing of columns."""
+    return np.where(condition, if_true, if_false)
 
 
 def scalar_type(dtype: DType) -> DType:

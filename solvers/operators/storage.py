@@ -51,7 +51,8 @@ class Storage:
         if dtype not in self._copies:
             names = "diagonal", "values", "boundary values"
             arrays = zip(self._arrays(self._host_values), names, strict=True)
-            diagonal, local, boundary = (part and self._structure.constant(part, dtype, name) for part, name in arrays)
+            constant = self._structure.constant
+            diagonal, local, boundary = (None if part is None else constant(part, dtype, name) for part, name in arrays)
             assert local is not None and boundary is not None
             self._copies[dtype] = ValueTensors(diagonal, local, boundary)
         return self._copies[dtype]

@@ -1,7 +1,7 @@
 """Scaling by powers of two, which changes no digit of the matrix."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -33,7 +33,7 @@ class Scaling:
         """Whether it is just one factor for the whole matrix."""
         return self.row_order is None and not np.ptp(self.rows) and not np.ptp(self.columns)
 
-    def permuted(self, rows: np.ndarray) -> np.ndarray:
+    def permuted(self, rows: Any) -> Any:
         """P times a vector or a matrix."""
         return rows if self.row_order is None else rows[self.row_order]
 

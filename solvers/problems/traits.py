@@ -90,7 +90,8 @@ class Floating:
 
         def sums_to_zero(axis: int) -> np.ndarray:
             remains = np.abs(A.sum(axis=axis)) > _CANCELLED * abs(A).sum(axis=axis)
-            return np.bincount(parts, remains, count) == 0
+            # An empty row fixes no level either, but is a fault of another kind.
+            return (np.bincount(parts, remains, count) == 0) & (np.bincount(parts) > 1)
 
         return Floating(parts, sums_to_zero(0), sums_to_zero(1))
 
