@@ -26,11 +26,11 @@ class Bundle(Operators):
         for number, part in enumerate(self.parts):
             part[key] = _part(value, number)
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         self[...] = self + other
         return self
 
-    def __isub__(self, other: Any) -> Any:
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
         self[...] = self - other
         return self
 
