@@ -1,16 +1,20 @@
 """Matrices and vectors from files and from the caller's objects, checked and in one canonical form."""
 
-from ._arrays import as_matrix, as_vector, as_vectors
+from ._arrays import as_any_matrix, as_any_vectors, as_matrix, as_vector, as_vectors
 from ._ldu import ldu_matrix
-from ._reading import read_matrix, read_vector, read_vectors
+from ._reading import read_any_matrix, read_any_vectors, read_matrix, read_vector, read_vectors
 from ._writing import check_vector_path, write_vector
 
 __all__ = [
+    "as_any_matrix",
+    "as_any_vectors",
     "as_matrix",
     "as_vector",
     "as_vectors",
     "check_vector_path",
     "ldu_matrix",
+    "read_any_matrix",
+    "read_any_vectors",
     "read_matrix",
     "read_vector",
     "read_vectors",

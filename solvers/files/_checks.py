@@ -1,22 +1,33 @@
 """Refusals that every format shares. `where` names the argument, the file, or the file and line."""
 
+from typing import Any
+
 from ipusim.errors import InputError
 from ipusim.host_limits import available_memory
 
 # Triplets and their compressed copy are alive together, and no use of a matrix needs fewer than a few vectors.
 _BYTES_PER_ENTRY = 32
 _BYTES_PER_ROW = 64
+MAX_EMPTY_ROWS = 1_000_000
 
 
 def at_line(name: str, line: int) -> str:
     return f"{name}, line {line}"
 
 
-def complex_error(where: str) -> InputError:
-    return InputError(
-        f"{where}: the values are complex, and only real systems can be solved. "
-        "Write (B + iC)(x + iy) = c + id as the real system [[B, -C], [C, B]] [x, y] = [c, d]."
-    )
+def require_real(where: str, array: Any) -> None:
+    if array.dtype.kind == "c":
+        raise InputError(
+            f"{where}: the values are complex, and only real ones can be used here. "
+            "Write (B + iC)(x + iy) = c + id as the real system [[B, -C], [C, B]] [x, y] = [c, d]."
+        )
+
+
+def require_square(where: str, shape: tuple[int, int]) -> None:
+    rows, columns = shape
+    if rows != columns:
+        hint = "Is it a vector?" if 1 in shape else "A system needs as many equations as unknowns."
+        raise InputError(f"{where}: the matrix is {rows} x {columns}, not square. {hint}")
 
 
 def non_finite_error(where: str, what: str) -> InputError:
@@ -32,20 +43,23 @@ def require_memory(where: str, promise: str, needed_bytes: int) -> None:
         )
 
 
-def require_matrix_size(where: str, shape: tuple[int, ...], entries: int) -> None:
-    """Refuse, before anything is allocated, a matrix that is not square, is empty or cannot be held."""
+def require_matrix_size(where: str, shape: tuple[int, ...], entries: int, mirrored: bool = False) -> None:
+    """Refuse, before anything is allocated, a matrix that is empty or nearly so, or that cannot be held."""
     if len(shape) != 2:
         raise InputError(f"{where}: a matrix has two dimensions, but this has shape {shape}. Is it a vector?")
     rows, columns = shape
-    if rows != columns:
-        hint = "Is it a vector?" if 1 in shape else "A system needs as many equations as unknowns."
-        raise InputError(f"{where}: the matrix is {rows} x {columns}, not square. {hint}")
-    if rows == 0 or entries == 0:
+    if min(shape) <= 0 or entries == 0:
         raise InputError(
             f"{where}: the matrix is empty ({rows} x {columns}, no entries), so there is nothing to solve."
         )
-    needed = rows * _BYTES_PER_ROW + entries * _BYTES_PER_ENTRY
-    require_memory(where, f"{rows:,} rows and {entries:,} entries", needed)
+    most_entries = 2 * entries if mirrored else entries
+    needed = max(shape) * _BYTES_PER_ROW + most_entries * _BYTES_PER_ENTRY
+    require_memory(where, f"{max(shape):,} rows and {entries:,} entries", needed)
+    if max(shape) - most_entries > MAX_EMPTY_ROWS:
+        raise InputError(
+            f"{where}: the matrix is {rows:,} x {columns:,} but has only {entries:,} entries. The limit is "
+            f"{MAX_EMPTY_ROWS:,} more rows or columns than entries. Check the size, or leave out the empty ones."
+        )
 
 
 def require_vector_shape(where: str, shape: tuple[int, ...], rows: int) -> None:

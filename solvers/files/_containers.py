@@ -15,6 +15,8 @@ from typing import IO, Any
 
 from ipusim.errors import InputError
 
+from ._checks import require_memory
+
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -23,6 +25,16 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, NotImplementedError)
 _MEMBER_SUFFIXES = (".mtx", ".rb", ".rua", ".rsa")
 _HEAD_BYTES = 1 << 12
+_PIECE_BYTES = 1 << 24
+
+
+def split_selection(path: str | os.PathLike[str]) -> tuple[str, str | None]:
+    """The file and the name in `FILE:NAME`. A file whose own name has a colon is taken as it is."""
+    text = os.fspath(path)
+    file, _, wanted = text.rpartition(":")
+    if wanted and os.path.isfile(os.path.expanduser(file)) and not os.path.exists(os.path.expanduser(text)):
+        return file, wanted
+    return text, None
 
 
 @contextmanager
@@ -40,7 +52,7 @@ def open_contents(path: str | os.PathLike[str], member_ending: str) -> Iterator[
             raise InputError(f"{name or repr(name)}: cannot be opened: {cause}. Check the path.") from error
         try:
             if not stream.seekable():
-                stream = io.BytesIO(stream.read())
+                stream = io.BytesIO(read_all(stream, name))
             for magic, decompress in _DECOMPRESSORS.items():
                 if peek(stream).startswith(magic):
                     stream = stack.enter_context(decompress(stream))
@@ -64,6 +76,15 @@ def peek(stream: IO[bytes]) -> bytes:
     head = stream.read(_HEAD_BYTES)
     stream.seek(0)
     return head
+
+
+def read_all(stream: IO[bytes], name: str) -> bytes:
+    """The rest of a stream of unknown length, provided that it and two copies fit in memory."""
+    content = io.BytesIO()
+    while piece := stream.read(_PIECE_BYTES):
+        content.write(piece)
+        require_memory(name, f"its first {content.tell() >> 20:,} MiB", 2 * content.tell())
+    return content.getvalue()
 
 
 def _choose_member(archive: tarfile.TarFile, ending: str, name: str) -> tarfile.TarInfo:

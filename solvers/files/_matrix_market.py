@@ -14,29 +14,27 @@ from ipusim.errors import InputError
 
 from ._checks import (
     at_line,
-    complex_error,
     holds_one_vector,
     require_columns_shape,
     require_matrix_size,
     require_memory,
-    require_vector_shape,
 )
+from ._lines import read_blocks
 from ._numbers import parse_integer, quote
 from ._table import Layout, parse_blocks, split_fields
-from ._triplets import Triplets, require_indices
+from ._triplets import Triplets, line_finder, require_indices
 
 BANNER = re.compile(rb"%+[ \t]*MatrixMarket\b", re.IGNORECASE)
 
-_BLOCK_BYTES = 1 << 21
 _LARGE_ENTRIES = 30_000  # parsing this many in Python takes as long as importing Arrow
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _EXAMPLE = "%%MatrixMarket matrix coordinate real general"
-_MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
+_PARTS = {"pattern": (), "complex": ("real part", "imaginary part")}
 _BANNER_WORDS = {
     "object": ("matrix", "vector"),
     "format": ("coordinate", "array"),
     "field": ("real", "double", "integer", "unsigned-integer", "pattern", "complex"),
-    "symmetry": tuple(_MIRROR_SIGNS),
+    "symmetry": ("general", "symmetric", "hermitian", "skew-symmetric"),
 }
 
 
@@ -47,7 +45,7 @@ class _Header:
     shape: tuple[int, int]
     entries: int
     layout: Layout
-    mirror_sign: int
+    symmetry: str
 
     @property
     def where(self) -> str:
@@ -56,17 +54,10 @@ class _Header:
 
 def read_matrix(stream: IO[bytes], name: str) -> sparse.csr_array:
     header, blocks = _read_header(stream, name)
-    require_matrix_size(header.where, header.shape, header.entries * (2 if header.mirror_sign else 1))
+    require_matrix_size(header.where, header.shape, header.entries, mirrored=header.symmetry != "general")
     matrix = _read_body(header, blocks)
     require_matrix_size(name, header.shape, matrix.nnz)
     return matrix
-
-
-def read_vector(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
-    header, blocks = _read_header(stream, name)
-    require_vector_shape(header.where, header.shape, rows)
-    require_memory(header.where, f"{header.entries:,} entries", 32 * header.entries)
-    return _read_body(header, blocks).toarray().ravel()
 
 
 def read_vectors(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
@@ -77,14 +68,9 @@ def read_vectors(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
     return columns.ravel() if holds_one_vector(header.shape, rows) else columns
 
 
-def _read_blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    while block := stream.read(_BLOCK_BYTES):
-        yield block + stream.readline()
-
-
 def _read_header(stream: IO[bytes], name: str) -> tuple[_Header, Iterator[bytes]]:
     """Return the header, and the rest of the file in blocks of whole lines."""
-    blocks = _read_blocks(stream)
+    blocks = read_blocks(stream, name)
     words: list[str] = []
     number = 0
     for block in blocks:
@@ -96,8 +82,8 @@ def _read_header(stream: IO[bytes], name: str) -> tuple[_Header, Iterator[bytes]
             elif fields := split_fields(line):
                 if not words:
                     raise InputError(
-                        f"{at_line(name, number)}: found {quote(' '.join(fields))} and no Matrix Market banner, nor a "
-                        f"Harwell-Boeing header. If the file lists entries, start it with a line such as '{_EXAMPLE}'."
+                        f"{at_line(name, number)}: found {quote(' '.join(fields))} above the Matrix Market banner. "
+                        f"Start the file with a line such as '{_EXAMPLE}'."
                     )
                 return _parse_sizes(words, fields, name, number), chain([block[match.end() :]], blocks)
     raise InputError(f"{at_line(name, number)}: the file ends before its size line. It is empty or truncated.")
@@ -114,8 +100,6 @@ def _parse_banner(words: list[str], where: str) -> list[str]:
             raise InputError(
                 f"{where}: the banner has the unknown {role} {quote(word)}. Use one of {', '.join(known)}."
             )
-    if words[2] == "complex":
-        raise complex_error(where)
     if words[1:3] == ["array", "pattern"]:
         raise InputError(f"{where}: an array lists values, so it cannot be a pattern. Use 'real' or 'coordinate'.")
     return words
@@ -136,20 +120,23 @@ def _parse_sizes(words: list[str], fields: list[str], name: str, line: int) -> _
     if min(sizes) < 0:
         raise InputError(f"{where}: the size line {quote(' '.join(fields))} holds a negative size.")
     rows, columns = sizes[0], sizes[1] if kind == "matrix" else 1
-    sign = _MIRROR_SIGNS[symmetry]
-    if sign and rows != columns:
+    if symmetry != "general" and rows != columns:
         raise InputError(f"{where}: {rows} x {columns} is not square, so it cannot be {symmetry}. Declare it general.")
     if coordinate:
         entries = sizes[-1]
+    elif symmetry == "general":
+        entries = rows * columns
     else:
-        entries = rows * (rows + sign) // 2 if sign else rows * columns
-    return _Header(name, line, (rows, columns), entries, Layout(axes if coordinate else (), field != "pattern"), sign)
+        below_diagonal = rows * (rows - 1) // 2
+        entries = below_diagonal if symmetry == "skew-symmetric" else below_diagonal + rows
+    layout = Layout(axes if coordinate else (), _PARTS.get(field, ("value",)))
+    return _Header(name, line, (rows, columns), entries, layout, symmetry)
 
 
 def _read_body(header: _Header, blocks: Iterator[bytes]) -> sparse.csr_array:
     name, layout, entries = header.name, header.layout, header.entries
     indices = [np.zeros(entries, np.int32 if size < 2**31 else np.int64) for size in header.shape]
-    values = np.empty(entries) if layout.has_value else np.ones(entries)
+    values = np.empty(entries, complex if len(layout.parts) == 2 else float) if layout.parts else np.ones(entries)
     line_numbers: list[Sequence[int]] = []
     start = 0
     for columns, lines in parse_blocks(blocks, layout, name, header.size_line + 1, entries > _LARGE_ENTRIES):
@@ -162,8 +149,10 @@ def _read_body(header: _Header, blocks: Iterator[bytes]) -> sparse.csr_array:
         for axis, axis_name in enumerate(layout.axes):
             require_indices(columns[axis], header.shape[axis], axis_name, name, lines.__getitem__)
             np.subtract(columns[axis], 1, out=indices[axis][start:end])
-        if layout.has_value:
-            values[start:end] = columns[-1]
+        if layout.parts:
+            values[start:end] = columns[len(layout.axes)]
+        if len(layout.parts) == 2:
+            values.imag[start:end] = columns[-1]
         line_numbers.append(lines)
         start = end
     if start < entries:
@@ -171,25 +160,18 @@ def _read_body(header: _Header, blocks: Iterator[bytes]) -> sparse.csr_array:
             f"{header.where}: too few entries: the size line promises {entries}, but the file ends after {start}. "
             "If it is truncated, fetch it again; otherwise correct the size line."
         )
-
-    def line_of(entry: int) -> int:
-        for lines in line_numbers:
-            if entry < len(lines):
-                break
-            entry -= len(lines)
-        return lines[entry]
-
+    line_of = line_finder(line_numbers)
     if layout.axes:
-        return Triplets(name, header.shape, indices[0], indices[1], values, line_of).assemble(header.mirror_sign)
-    matrix = Triplets(name, header.shape, *_array_positions(header), values, line_of).assemble(header.mirror_sign)
+        return Triplets(name, header.shape, indices[0], indices[1], values, line_of).assemble(header.symmetry)
+    matrix = Triplets(name, header.shape, *_array_positions(header), values, line_of).assemble(header.symmetry)
     matrix.eliminate_zeros()
     return matrix
 
 
 def _array_positions(header: _Header) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns of an array's values: column by column, and only the lower triangle if it is mirrored."""
-    if header.mirror_sign:
-        columns, rows = np.triu_indices(header.shape[0], k=int(header.mirror_sign < 0))
+    if header.symmetry != "general":
+        columns, rows = np.triu_indices(header.shape[0], k=int(header.symmetry == "skew-symmetric"))
     else:
         columns, rows = np.divmod(np.arange(header.entries), header.shape[0])
     return rows.copy(), columns.copy()  # views cannot be resized

@@ -1,4 +1,4 @@
-"""Blocks of lines that each hold some indices and at most one value, parsed into columns.
+"""Blocks of lines that each hold some indices and values, parsed into columns.
 
 The careful parser defines the grammar and explains faults. Arrow's CSV parser, which also converts whole fields or
 nothing, takes the blocks of a large file first; any block that it cannot vouch for goes to the careful one.
@@ -28,14 +28,14 @@ Columns = list[np.ndarray]
 
 @dataclass(frozen=True)
 class Layout:
-    """What each line holds: an index for each of `axes`, then a value unless the file is a pattern."""
+    """What each line holds: an index for each of `axes`, then the `parts` of a value, of which a pattern has none."""
 
     axes: tuple[str, ...]
-    has_value: bool
+    parts: tuple[str, ...]
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return (*self.axes, "value") if self.has_value else self.axes
+        return self.axes + self.parts
 
 
 def split_fields(line: bytes) -> list[str]:
@@ -78,11 +78,12 @@ def _parse_carefully(lines: list[bytes], layout: Layout, name: str, first_line: 
             )
         for field in fields[:axes]:
             indices.append(parse_integer(field, name, number))
-        if layout.has_value:
-            values.append(parse_real(fields[-1], name, number))
+        for field in fields[axes:]:
+            values.append(parse_real(field, name, number))
         numbers.append(number)
     columns = [np.array(indices[axis::axes], dtype=np.int64) for axis in range(axes)]
-    return [*columns, np.array(values)] if layout.has_value else columns, numbers
+    parts = len(layout.parts)
+    return columns + [np.array(values[part::parts]) for part in range(parts)], numbers
 
 
 def _attempt_in_threads(blocks: Iterable[bytes], layout: Layout) -> Iterator[tuple[bytes, Columns | None]]:
@@ -108,8 +109,8 @@ def _parse_quickly(block: bytes, layout: Layout) -> Columns | None:
     for exponent in (b"D", b"d"):
         if exponent in block:
             block = block.replace(exponent, b"e")
-    types = {field: pa.float64() if field == "value" else pa.int32() for field in layout.fields}
-    for text, delimiter, ends_in_delimiter in _spellings(block):
+    types = {field: pa.float64() if field in layout.parts else pa.int32() for field in layout.fields}
+    for text, delimiter, ends_in_delimiter in spellings(block):
         schema = {**types, "end": pa.binary()} if ends_in_delimiter else types
         try:
             table = csv.read_csv(
@@ -123,11 +124,11 @@ def _parse_quickly(block: bytes, layout: Layout) -> Columns | None:
         if ends_in_delimiter and any(chunk.buffers()[-1].to_pybytes().strip() for chunk in table["end"].chunks):
             return None  # an extra field, on a last line that has no line end
         columns = [table[field].to_numpy() for field in types]
-        return columns if np.isfinite(columns[-1]).all() else None
+        return columns if all(np.isfinite(part).all() for part in columns[len(layout.axes) :]) else None
     return None
 
 
-def _spellings(block: bytes) -> Iterator[tuple[bytes | np.ndarray, str, bool]]:
+def spellings(block: bytes) -> Iterator[tuple[bytes | np.ndarray, str, bool]]:
     """The block as CSV, cheapest first: as it is, with padded columns, and with blanks at the ends of lines too."""
     yield block, " ", False
     yield _mark_field_ends(block), chr(_MARK), False

@@ -2,17 +2,15 @@
 
 import re
 from itertools import takewhile
-from typing import IO
 
 import numpy as np
 
 from ipusim.errors import InputError
 
+from ._cells import COMMENT
 from ._checks import at_line
-from ._numbers import parse_real, quote, to_float
+from ._numbers import parse_number, quote, to_float, to_number
 
-# Cells such as 5%, #DIV/0!, #N/A and 1.#INF are not comments: they stay, to be refused.
-COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
 _PADDING = " \t\N{NO-BREAK SPACE},;\"'[]\x1a"
 _SEPARATOR = re.compile(r"""["']?(?:\s*[,;]\s*|\s+)["']?""")
 _UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+[,;\t]*')
@@ -22,19 +20,12 @@ _MISSING = {"na", "n/a", "null", "none"}
 _Lines = list[tuple[int, str]]  # each with its number in the file
 
 
-def read_vector(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
-    return parse_column(read_lines(stream), name, rows)
-
-
-def read_lines(stream: IO[bytes]) -> list[str]:
-    return stream.read().decode("utf-8-sig", errors="replace").splitlines()
-
-
 def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
     headings, body = _split_headings(raw_lines, name)
-    if len(body) == 1 and rows > 1:
-        number, row = body[0]
-        body = [(number, field) for field in _split_row(row)]
+    if len(body) == 1 < rows or _is_wrapped(body, rows):
+        body = [(number, field) for number, row in body for field in _split_row(row)]
+    elif len(body) == rows + 1 and body[0][1] == "0" and all("." in text for _, text in body[1:]):
+        del body[0]  # the title that pandas gives to a series without a name
     values = [_parse_cell(text, name, number) for number, text in body]
     if len(values) == rows:
         return np.array(values)
@@ -45,6 +36,12 @@ def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
     elif len(values) == rows + 1:
         hint = f" If line {body[0][0]} is a heading or a count, remove it."
     raise InputError(f"{name}: the vector has the wrong length: {len(values)} values, where {rows} are needed.{hint}")
+
+
+def _is_wrapped(body: _Lines, rows: int) -> bool:
+    """Whether the values fill line after line and stop short in the last, as R's `write` and Fortran print them."""
+    counts = [len(text.split()) for _, text in body]
+    return sum(counts) == rows and len(set(counts[:-1])) == 1 and counts[-1] < counts[0]
 
 
 def _split_headings(raw_lines: list[str], name: str) -> tuple[_Lines, _Lines]:
@@ -89,19 +86,19 @@ def _without_label(text: str, name: str, line: int) -> str:
     return values[0]
 
 
-def separator_of(text: str) -> str:
+def _separator_of(text: str) -> str:
     """The pattern between cells. It is of one kind only, so that the decimal commas of '1,5 2,5' are seen as such."""
     return next((pattern for pattern in (";", "\t", r",\s+", r"\s+") if re.search(pattern, text)), ",")
 
 
 def _split_row(text: str) -> list[str]:
-    return [field.strip(" \"'") for field in re.split(separator_of(text), text)]
+    return [field.strip(" \"'") for field in re.split(_separator_of(text), text)]
 
 
-def _parse_cell(text: str, name: str, line: int) -> float:
-    if to_float(text) is None and re.search(r"[\s;]|,[^\d]|[^\d+-],|\.\d+,", text):
+def _parse_cell(text: str, name: str, line: int) -> float | complex:
+    if to_number(text) is None and re.search(r"[\s;]|,[^\d]|[^\d+-],|\.\d+,", text):
         raise InputError(
             f"{at_line(name, line)}: expected one number on a line, but found {quote(text)}. "
             "Keep only the column of values, with no spaces inside a number."
         )
-    return parse_real(text, name, line)
+    return parse_number(text, name, line)

@@ -1,129 +1,196 @@
-"""Several vectors as the columns of a table in a text or CSV file."""
+"""A table in a text or CSV file: finding the headings, and the columns that hold numbers."""
 
 import re
-from itertools import zip_longest
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import median_high
 from typing import IO
-
-import numpy as np
 
 from ipusim.errors import InputError
 
-from ._checks import at_line, require_columns_shape
-from ._numbers import parse_real, quote
-from ._text_column import COMMENT, content, is_heading, parse_column, read_lines, separator_of
+from ._cells import COMMAS, Dialect, find_dialect, is_number
+from ._checks import at_line
+from ._hints import Hints, settle_with
+from ._lines import read_blocks
+from ._numbers import parse_integer, quote
+from ._table_matrix import Table
+from ._text_grid import Columns, parse_columns
+from ._titles import find_roles, titles_labels
 
-_DECIMAL_COMMA = r"(\d*|\d{1,3}([.\s]\d{3})+),\d+([eEdD][+-]?\d+)?"  # 2,5 and 1.234,5
-_GROUPED = r"\d{1,3}([, \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]\d{3})+(\.\d*)?"  # 1,234.5 and 1 234.5
-_ONE_NUMBER = re.compile(rf"[+-]?({_DECIMAL_COMMA}|{_GROUPED})")
-_BRACKETS = re.compile(r"^\s*\[+|\]+[,;]?\s*$")
-_UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]')
-_OTHER_FORMATS = "save the table as .npy or Matrix Market"
-
-
-def read_vectors(stream: IO[bytes], name: str, rows: int) -> np.ndarray:
-    """One vector if the file can be read as one, and otherwise a table with a vector in each column."""
-    raw_lines = read_lines(stream)
-    try:
-        return parse_column(raw_lines, name, rows)
-    except InputError:
-        lines = {number: line for number, line in enumerate(raw_lines, 1) if content(line)}
-        if not _is_table(lines, rows):
-            raise
-    return _parse_table(lines, name, rows)
+_SAMPLE_LINES = 200
+_SAMPLE_BYTES = 1 << 16
+_NO_TEXT = re.compile(r"[-+(.#\d\N{MINUS SIGN}].*|na|n/a|null|none", re.IGNORECASE)  # but a failed number
 
 
-def _is_table(lines: dict[int, str], rows: int) -> bool:
-    """Whether most lines hold several cells. If only a few do, they are the faults of a single column."""
-    body = [text for text in map(content, lines.values()) if not is_heading(text)]
-    if len(body) == 1 and rows > 1:
-        return False
-    wide = [text for text in body if re.search(r"[\s,;]", text)]
-    return 2 * len(wide) > len(body)
+@dataclass(frozen=True)
+class _Line:
+    number: int
+    text: str
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def numbers(self) -> int:
+        return sum(map(is_number, self.cells))
 
 
-def _parse_table(lines: dict[int, str], name: str, rows: int) -> np.ndarray:
-    heading, body = _split_heading(lines)
-    has_row_labels = bool(_UNNAMED_FIRST_COLUMN.match(heading))
-    commas_part_columns = has_row_labels and heading.count(",") > 1
-    if not commas_part_columns:
-        _refuse_split_numbers(body, name)
-    columns = _parse_columns(heading, body, name)
-    if len(columns) > 1 and _numbers_the_rows(columns[0]):
-        if not has_row_labels:
-            raise InputError(
-                f"{name}: the table is ambiguous: its first column could number the rows, or be a vector. "
-                f"If it numbers the rows, remove it; otherwise {_OTHER_FORMATS}."
-            )
-        del columns[0]
-    table = np.column_stack(columns)
-    if len(table) == rows + 1 and table.shape[1] != rows:
-        raise InputError(
-            f"{name}: the table has {len(table)} rows, where {rows} are needed. "
-            f"If line {min(body)} is a heading or gives the size, remove it."
-        )
-    require_columns_shape(name, table.shape, rows)
-    return table if table.shape[1] > 1 else table.ravel()
+def read_table(stream: IO[bytes], name: str, hints: Hints) -> Table:
+    blocks = read_blocks(stream, name)
+    lines = b"".join(islice(blocks, 2)).splitlines(keepends=True)
+    sample = _sample(lines)
+    dialect = find_dialect(list(sample.values()), hints)
+    filled = [_Line(number, text, cells) for number, text in sample.items() if (cells := dialect.split(text))]
+    headings, body = _split_headings(filled, name, hints)
+    sizes: list[int] = []
+    if _is_short_size_line(body, hints):
+        size_line = body.pop(0)
+        sizes = [parse_integer(cell, name, size_line.number) for cell in size_line.cells]
+    comments = [text for number, text in sample.items() if number < body[0].number and not dialect.split(text)]
+    titles = _find_titles([line.cells for line in headings], comments, body, dialect, name)
+    columns = _choose_columns(titles, body, name, hints)
+
+    rest = chain([b"".join(lines[body[0].number - 1 :])], blocks)
+    numbers, line_of = parse_columns(rest, dialect, columns, name, body[0].number)
+    return Table(
+        name,
+        [titles[position] if position < len(titles) else "" for position in columns.read],
+        columns.read,
+        numbers,
+        line_of,
+        sizes=sizes,
+        may_hide_decimal_commas=dialect.separator == COMMAS and all(line.cells[-1].isdigit() for line in body),
+    )
 
 
-def _split_heading(lines: dict[int, str]) -> tuple[str, dict[int, str]]:
-    """The last line of the headings, and the lines below it."""
-    heading = ""
-    body = dict(lines)
-    for number, line in lines.items():
-        if not is_heading(content(line)):
+def _sample(lines: list[bytes]) -> dict[int, str]:
+    """The first lines by their numbers. Comments do not count towards the limits."""
+    sample = {}
+    count = size = 0
+    for number, line in enumerate(lines, 1):
+        sample[number] = line.decode(errors="replace").rstrip("\r\n")
+        if line.strip()[:1] not in b"%#":
+            count += 1
+            size += len(line)
+        if count >= _SAMPLE_LINES or (size > _SAMPLE_BYTES and count > 4):
             break
-        heading = body.pop(number)
-    # pandas heads its columns with numbers, as in ",0,1", and gives only that line no row number.
-    unnamed = [number for number, line in body.items() if _UNNAMED_FIRST_COLUMN.match(line)]
-    if not heading and unnamed == [min(body)] and len(body) > 1:
-        heading = body.pop(unnamed[0])
-    return heading, body
+    return sample
 
 
-def _refuse_split_numbers(body: dict[int, str], name: str) -> None:
-    """Refuse a table in which each line, such as '2,5' or '1 234.5', could also be a single number."""
-    texts = {number: content(line) for number, line in body.items()}
-    wide = {number: text for number, text in texts.items() if re.search(r"[\s,;]", text)}
-    if wide and all(_ONE_NUMBER.fullmatch(text) for text in wide.values()):
-        number = min(wide)
+def _split_headings(lines: list[_Line], name: str, hints: Hints) -> tuple[list[_Line], list[_Line]]:
+    """The lines above the table, and those of the table."""
+    with_numbers = [line for line in lines if line.numbers]
+    if not with_numbers:
+        found = f"starts with {quote(lines[0].text.strip())} and has" if lines else "has"
         raise InputError(
-            f"{at_line(name, number)}: {quote(wide[number])} is ambiguous: it could be several columns, or one number "
-            "with a decimal comma or grouped thousands. Write numbers with a decimal point and no grouping, as in "
-            "1234.5, and separate columns by semicolons or tabs."
+            f"{name}: the file {found} no lines of numbers, so it is empty. Expected a table, "
+            "a Matrix Market banner or a Harwell-Boeing header."
         )
+    usual_numbers = median_high(line.numbers for line in with_numbers)
+    usual_filled = median_high(line.filled for line in with_numbers)
+
+    def is_heading(line: _Line) -> bool:
+        """A title such as 'Case 7' is one. A first entry with a typing error is not."""
+        words = line.filled - line.numbers
+        has_other_shape = line.filled != usual_filled and line.numbers < usual_numbers
+        starts_with_word = next(filter(None, line.cells))[0].isalpha()
+        return not line.numbers or (has_other_shape and (starts_with_word or words > line.numbers))
+
+    start = next(position for position, line in enumerate(lines) if not is_heading(line))
+    has_titles = start > 0 and lines[start - 1].filled >= usual_filled - 1
+    if len(lines) > start + 1 and not has_titles and _numbers_the_columns(lines[start:], name, hints):
+        start += 1
+    return lines[:start], lines[start:]
 
 
-def _parse_columns(heading: str, body: dict[int, str], name: str) -> list[np.ndarray]:
-    """The columns of values. One that is empty from top to bottom is skipped, unless it has a title."""
-    separator = separator_of("".join(map(content, body.values())))
-    cells = [_split_cells(line, separator) for line in body.values()]
-    titles = _split_cells(heading, separator)
-    columns = []
-    for position, column in enumerate(zip_longest(*cells, fillvalue=""), 1):
-        if not any(column):
-            title = titles[position - 1] if position <= len(titles) else ""
-            if title:
-                raise InputError(f"{name}: the column {quote(title)} is empty. Fill it in, or remove it.")
-            continue
-        values = [_parse_cell(cell, name, number, position) for number, cell in zip(body, column, strict=True)]
-        columns.append(np.array(values))
-    return columns
+def _numbers_the_columns(lines: list[_Line], name: str, hints: Hints) -> bool:
+    """Whether the first line is a heading such as ',0,1,2' or '0,1,2', which pandas gives to unnamed columns."""
+    first, *others = lines
+    titles = [cell for cell in first.cells if cell]
+    counting = [str(k) for k in range(len(titles) + 1)]
+    if not first.cells[0] and all(line.cells[0] for line in others) and titles in (counting[:-1], counting[1:]):
+        return True
+    if hints & {"header", "no-header"}:
+        return "header" in hints
+    if titles != counting[:-1] or len(titles) < 2:
+        return False
+    if all("." in cell for cell in others[0].cells):  # the values have points, and this line has none
+        return True
+    raise InputError(
+        f"{at_line(name, first.number)}: {quote(first.text)} is ambiguous: it could number the columns, or be part of "
+        f"the matrix. {settle_with('header', 'no-header')}"
+    )
 
 
-def _split_cells(line: str, separator: str) -> list[str]:
-    text = _BRACKETS.sub("", COMMENT.sub("", line))
-    if separator == r"\s+":
-        text = text.strip()
-    return [cell.strip().strip("\"'") for cell in re.split(separator, text)]
+def _is_short_size_line(body: list[_Line], hints: Hints) -> bool:
+    """Whether the first line is 'n' or 'rows columns' or 'n entries', above a wider table."""
+    first = body[0]
+    if len(body) < 2 or hints & {"no-header", "blank-is-zero"} or not all(cell.isdigit() for cell in first.cells):
+        return False
+    return len(first.cells) <= 2 and all(len(line.cells) == len(body[1].cells) > len(first.cells) for line in body[1:])
 
 
-def _parse_cell(cell: str, name: str, line: int, position: int) -> float:
-    if not cell:
-        raise InputError(f"{at_line(name, line)}: column {position} has no value here, but has one on other lines.")
-    return parse_real(cell, name, line)
+def _find_titles(
+    headings: list[list[str]], comments: list[str], body: list[_Line], dialect: Dialect, name: str
+) -> list[str]:
+    """The title of each column, or an empty list. They may stand above a line of units, or in a comment."""
+    commented = [dialect.split(comment.lstrip("#% \t")) for comment in comments]  # as numpy.savetxt writes them
+    width = median_high(len(line.cells) for line in body)
+    commented = [cells for cells in commented if len(cells) == width]
+    naming = [cells for cells in commented + headings if {"row", "column"} <= find_roles(cells, name).keys()]
+    fitting = [cells for cells in headings if len(cells) >= width - 1 and sum(map(bool, cells)) >= min(2, width - 1)]
+    # Of several lines, the fullest has the titles. The others give a caption, groups or units.
+    titles = naming[-1] if naming else max(reversed(fitting), key=lambda cells: sum(map(bool, cells)), default=[])
+    return ["", *titles] if _lacks_title_of_labels(titles, body, dialect) else titles
 
 
-def _numbers_the_rows(column: np.ndarray) -> bool:
-    """Whether these are the numbers 0 to n - 1, or 1 to n, in any order."""
-    first = column.min()
-    return first in (0, 1) and np.array_equal(np.sort(column), first + np.arange(len(column)))
+def _lacks_title_of_labels(titles: list[str], body: list[_Line], dialect: Dialect) -> bool:
+    """Whether each line starts with a label that has no title, as R's write.table and pandas' display have it."""
+    if not titles or not titles[0] or any(len(line.cells) != len(titles) + 1 for line in body):
+        return False
+    labels = [line.cells[0] for line in body]
+    if body[0].text.lstrip().startswith('"'):
+        return len(set(labels)) == len(labels) and not body[0].text.rstrip().endswith('"')
+    counting = [str(k) for k in range(len(labels) + 1)]
+    is_numbered = labels in (counting[:-1], counting[1:]) and len(titles) > 1
+    return dialect.separator != COMMAS and (is_numbered or not any(map(is_number, labels)))
+
+
+def _choose_columns(titles: list[str], body: list[_Line], name: str, hints: Hints) -> Columns:
+    usual_width = median_high(len(line.cells) for line in body)
+    roles = find_roles(titles, name)
+    if {"row", "column", "value"} <= roles.keys() and "dense" not in hints:
+        read = sorted(roles.values())
+        others = [position for position in range(len(titles)) if position not in read]
+        # Text beside the table is a remark. A number there would be the fraction after a decimal comma.
+        remarks = [position for position in range(len(titles), usual_width) if _is_text(_column(body, position))]
+        return Columns(read, others + remarks, max(len(titles), usual_width))
+
+    width = max(len(titles), *(len(line.cells) for line in body))
+    used = [position for position in range(width) if _column(body, position) or any(titles[position : position + 1])]
+    ignored = [position for position in used if _is_text(_column(body, position))]
+    is_labelled = bool(titles) and used[0] < len(titles) and titles_labels(titles[used[0]])
+    if (is_labelled or "row-numbers" in hints) and used[0] not in ignored:
+        ignored.insert(0, used[0])
+    read = [position for position in used if position not in ignored]
+    if not read:
+        raise InputError(f"{name}: the table has no column of values, so it is empty.")
+    for position in read:
+        if not _column(body, position) and "blank-is-zero" not in hints:
+            raise InputError(f"{name}: the column {quote(titles[position])} is empty. Fill it in, or remove it.")
+    if "blank-is-zero" in hints:
+        read = [position for position in range(read[0], width) if position not in ignored]
+    elif not titles and len(body[0].cells) == usual_width:
+        read = [position for position in read if position < usual_width]  # so that the odd line gets the blame
+    return Columns(read, ignored, width, "blank-is-zero" in hints)
+
+
+def _column(body: list[_Line], position: int) -> list[str]:
+    """The cells of a column that are not empty."""
+    return [line.cells[position] for line in body if position < len(line.cells) and line.cells[position]]
+
+
+def _is_text(cells: list[str]) -> bool:
+    return bool(cells) and not any(is_number(cell) or _NO_TEXT.fullmatch(cell) for cell in cells)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ipusim.errors import InputError
 
-from ._arrays import as_vectors, real_array
+from ._arrays import as_any_vectors, number_array
 
 _VALUES_PER_WRITE = 1 << 16
 
@@ -37,14 +37,14 @@ def check_vector_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_vector(path: str | os.PathLike[str], x: Any) -> None:
-    """Save a vector, or several as columns, as .npy or as a Matrix Market array, exactly in float64.
+    """Save a vector, or several as columns, as .npy or as a Matrix Market array, exactly in float64 or complex128.
 
     A failure keeps an existing file as it was.
     """
     check_vector_path(path)
-    values = real_array(x, "x")
+    values = number_array(x, "x")
     has_columns = values.ndim > 1 and len(values) > 1
-    vectors = as_vectors(values, len(values) if has_columns else values.size, "x")
+    vectors = as_any_vectors(values, len(values) if has_columns else values.size, "x")
     target = _target(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -75,8 +75,10 @@ def _target(path: str | os.PathLike[str]) -> Path:
 
 def _write_matrix_market(file: IO[bytes], vectors: np.ndarray) -> None:
     columns = vectors.shape[1] if vectors.ndim == 2 else 1
-    file.write(f"%%MatrixMarket matrix array real general\n{len(vectors)} {columns}\n".encode())
+    field = "complex" if vectors.dtype.kind == "c" else "real"
+    line = "{0.real!r} {0.imag!r}\n" if field == "complex" else "{!r}\n"
+    file.write(f"%%MatrixMarket matrix array {field} general\n{len(vectors)} {columns}\n".encode())
     values = vectors.ravel(order="F")  # the format lists column after column
     for start in range(0, values.size, _VALUES_PER_WRITE):
         piece = values[start : start + _VALUES_PER_WRITE].tolist()
-        file.write("".join(f"{value!r}\n" for value in piece).encode())
+        file.write("".join(map(line.format, piece)).encode())

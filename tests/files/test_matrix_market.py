@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from ipusim.errors import InputError
-from ipusim.solvers.files import _matrix_market, _table, read_matrix, read_vector
+from ipusim.solvers.files import _lines, _matrix_market, _table, read_matrix, read_vector
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 SYMMETRIC = GENERAL.replace("general", "symmetric")
@@ -27,7 +27,7 @@ def read(request, tmp_path, monkeypatch):
     """Reads text by either parser. The quick one gets tiny blocks, so that every file crosses their borders."""
     if request.param == "quick":
         monkeypatch.setattr(_matrix_market, "_LARGE_ENTRIES", 0)
-        monkeypatch.setattr(_matrix_market, "_BLOCK_BYTES", 9)
+        monkeypatch.setattr(_lines, "BLOCK_BYTES", 9)
 
     def read(contents):
         path = tmp_path / "a.mtx"
@@ -128,7 +128,8 @@ def test_a_bad_entry_is_refused_with_its_line(read, line, message, end):
         ("2 2 1\n1 1 1\n", "line 1.*banner"),
         (CLEAN.replace("general", "diagonal"), "unknown symmetry"),
         (CLEAN.replace(" general", ""), "banner must name"),
-        (CLEAN.replace("real", "complex"), "complex"),
+        (CLEAN.replace("real", "complex"), "line 3.*imaginary part"),
+        (GENERAL.replace("real", "complex") + "1 1 1\n1 1 2 3\n", "complex"),
         (CLEAN.replace("real", "pattern"), "line 3.*has 3"),
         (CLEAN.replace("general", "skew-symmetric"), "line 3.*zero diagonal"),
         (CLEAN + "1 2 3\n", "line 5: too many"),
@@ -169,7 +170,7 @@ def test_pattern_entries_are_ones(read):
 @pytest.mark.parametrize("line", ["{} {} {}\n", "{} {}  {}\r\n", "   {}\t{}   {}\n", " {} {} {} \n", "{} {} {} \r\n"])
 def test_padded_columns_stay_on_the_quick_path(line):
     block = (line.format(1, 2, "2.5D+02") + line.format(3, 4, "-1")).encode()
-    columns = _table._parse_quickly(block, _table.Layout(("row", "column"), True))
+    columns = _table._parse_quickly(block, _table.Layout(("row", "column"), ("value",)))
     assert [column.tolist() for column in columns] == [[1, 3], [2, 4], [250, -1]]
 
 
@@ -179,7 +180,7 @@ def test_the_quick_parser_accepts_nothing_that_the_careful_one_reads_otherwise(e
     text = "1 2 2.5e1\n13 4 -.75\n5 6 7\n"
     for position, removed, character in edits:
         text = text[:position] + character + text[position + removed :]
-    layout = _table.Layout(("row", "column"), True)
+    layout = _table.Layout(("row", "column"), ("value",))
     assert parse(text, layout, large=True) == parse(text, layout, large=False)
 
 

@@ -44,10 +44,10 @@ def test_harwell_boeing(path, text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (cards("CUA"), "line 3.*complex"),
+        (cards("CUA"), "line 7.*3 of 6 real and imaginary parts"),
         (cards("RUE"), "elemental"),
         (cards("PUA"), "line 7.*goes on"),
-        (cards().replace("2 2 3", "2 3 3"), "not square"),
+        (cards().replace("2 2 3", "3 2 3"), "not square"),
         (cards().replace("2 2 3", "2 2 999999999999999"), "memory"),
         (cards(form="(3A9)"), "line 4.*formats"),
         (cards(pointers=" 0 2 3"), "line 5.*start at 1"),
@@ -114,7 +114,7 @@ def test_parquet_columns_are_found_by_name(path, first):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"row": [0, 0, 1, 2, -1]}, "'row' holds -1 in record 5"),
+        ({"row": [0, 0, 1, 2, -1]}, "line 5: the row index is -1"),
         ({"row": [0, 0.5, 1, 2, 2]}, "whole number"),
         ({"row": [0, 0, 1, 2, 3]}, "4 x 3, not square"),
         ({"value": [1, None, 1, 1, 1]}, "no value in record 2"),

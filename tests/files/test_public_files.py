@@ -17,10 +17,10 @@ pytestmark = pytest.mark.skipif(not FORMS.is_dir(), reason="the public test matr
 
 REFUSED = {
     "complex": r"complex|_hermitian\.|hermitian_row|suitesparse_c(ha)?\.|young1c",
-    "not square": r"2col|3by4|vector|uint64|testvec|rhs1|_empty|_b\.",
+    "not square": r"2col|3by4|vector|uint64|testvec|rhs1|_b\.",
     "non-finite": r"longdouble|comments_west|_fp\d\d",
     "size line": "lis_testmat",
-    "empty": "_a0",
+    "empty": "_a0|_empty",
     "2 field": "_a1",
     "start at 1": "row0|zero_based",
     "banner": "noheader",
