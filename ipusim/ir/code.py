@@ -288,11 +288,6 @@ def rebuilt(statement: Statement, change: Callable[[Block], Block]) -> Statement
     return statement
 
 
-def filtered(block: Block, keep: Callable[[Statement], bool]) -> Block:
-    """A copy of the block with only the statements, at any depth, that `keep` accepts."""
-    return [rebuilt(statement, lambda inner: filtered(inner, keep)) for statement in block if keep(statement)]
-
-
 def first_free_id(block: Block) -> int:
     """A number above those of all the block's registers, arrays and scopes."""
     taken = [0]

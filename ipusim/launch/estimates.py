@@ -1,5 +1,6 @@
 """Prices a program from its executable, without running it."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -13,12 +14,13 @@ from ipusim.compiler.costs.counters import add_counters
 from ipusim.compiler.costs.pricing import compute_cycles, exchange_cycles, sync_cycles, transfer_cycles, transferred
 from ipusim.compiler.costs.ranges import NO_TIME, Bill, TimeRange
 from ipusim.compiler.costs.work import RESOURCES
-from ipusim.compiler.executable import CountDown, Enter, Executable, Jump, Return, StartCount, Superstep
+from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.rehearsal import rehearse
+from ipusim.compiler.unflattening import Outline, unflatten
 from ipusim.dsl.program import Program
 from ipusim.errors import InputError
 from ipusim.ir.layout import Layout, distinct_rows, offsets_of
-from ipusim.ir.program import Compute, HostCall, Source, Step, Transfer, Variable
+from ipusim.ir.program import Branch, Call, Compute, HostCall, Repeat, Source, Step, Transfer, Variable, While
 from ipusim.ir.sources import PatternSource
 
 # Each tile's cycles are summed in an int64.
@@ -51,9 +53,9 @@ def estimate(program: Program) -> Estimate:
     if program._blocks:
         raise InputError("The program is still being traced. Estimate it after its `with` block.")
     executable = compile_graph(program._graph)
-    counter = _WorkCounter(executable, program._graph.initial)
+    counter = WorkCounter(executable, program._graph.initial)
     totals = _Totals(executable)
-    for step, times in _executions(executable.steps, 0, {}).items():
+    for step, times in _executions(unflatten(executable.steps)).items():
         if isinstance(step, Superstep):
             totals.add_superstep(step, counter.work(step), times)
         elif isinstance(step, Transfer | HostCall):
@@ -115,40 +117,35 @@ class _Totals:
         )
 
 
-def _executions(steps: list[Step], at: int, functions: dict[int, Counter[Step]]) -> Counter[Step]:
-    """How often each step runs, from step number `at` to the end of its loop or function.
+def _executions(outline: Outline) -> Counter[Step]:
+    """How often each step of a program runs."""
 
-    `functions` keeps the answer for each function, by the number of its first step.
-    """
-    counts: Counter[Step] = Counter()
-    while True:
-        step = steps[at]
-        ends_loop = isinstance(step, Jump) and step.target < at
-        if ends_loop or isinstance(step, Return):
-            return counts
-        at += 1
-        if isinstance(step, StartCount) and isinstance(step.count, int):
-            # A repeat is laid out as StartCount, CountDown, its body, and a Jump back to the CountDown.
-            head = steps[at]
-            assert isinstance(head, CountDown)
-            if step.count > 0:
-                for inner, times in _executions(steps, at + 1, functions).items():
-                    counts[inner] += times * step.count
-            at = head.target
-        elif isinstance(step, StartCount | Jump):
-            raise InputError(
-                f"{step.where}: this branch or loop is decided on the device, so its cost is not known in advance. "
-                "Use repeat(n) with a Python integer, or run the program."
-            )
-        elif isinstance(step, Enter):
-            if step.target not in functions:
-                functions[step.target] = _executions(steps, step.target, functions)
-            counts.update(functions[step.target])
-        else:
-            counts[step] += 1
+    @functools.cache
+    def in_function(number: int) -> Counter[Step]:
+        return in_body(outline.functions[number])
+
+    def in_body(body: list[Step]) -> Counter[Step]:
+        counts: Counter[Step] = Counter()
+        for step in body:
+            match step:
+                case Repeat(count=int(count)):
+                    if count > 0:
+                        counts.update({inner: count * times for inner, times in in_body(step.body).items()})
+                case Repeat() | While() | Branch():
+                    raise InputError(
+                        f"{step.where}: this branch or loop is decided on the device, so its cost is not known in "
+                        "advance. Use repeat(n) with a Python integer, or run the program."
+                    )
+                case Call():
+                    counts.update(in_function(step.function))
+                case _:
+                    counts[step] += 1
+        return counts
+
+    return in_body(outline.main)
 
 
-class _WorkCounter:
+class WorkCounter:
     """The counter of supersteps' work. A codelet is rehearsed, which reads only the tensors that steer it."""
 
     def __init__(self, executable: Executable, initial: dict[Variable, np.ndarray | Source]) -> None:

@@ -23,7 +23,7 @@ from ipusim.errors import InputError
 from ipusim.ir.code import Location
 from ipusim.ir.program import Branch, Call, Compute, Emit, HostCall, Repeat, Step, Transfer, While, all_steps
 from ipusim.launch import Session
-from ipusim.launch.estimates import _WorkCounter
+from ipusim.launch.estimates import WorkCounter
 from ipusim.machine import Machine
 from ipusim.report.dumping.cycles import InitialData
 from ipusim.runtime.ledger import MAX_TIMELINE, Entry
@@ -81,7 +81,7 @@ def price_iteration(executable: Executable, initial: InitialData, habits: Habits
         weights[step] = weights.get(step, 0) + times
 
     machine = executable.machine
-    counter = _WorkCounter(executable, initial)
+    counter = WorkCounter(executable, initial)
     bill = Bill(machine)
     cycles = dict.fromkeys(PHASES, 0.0)
     for step, times in weights.items():
@@ -106,7 +106,7 @@ class _Trial:
     def __init__(self, executable: Executable, initial: InitialData, timeline: list[Entry]) -> None:
         self._executable = executable
         self._outline = unflatten(executable.steps)
-        self._counter = _WorkCounter(executable, initial)
+        self._counter = WorkCounter(executable, initial)
         self._timeline = timeline
         self._counts = self._count(timeline)
         self._habits = Habits()
@@ -199,7 +199,7 @@ def _mean_passes(step: Step, side: str, habits: Habits) -> float:
     return habits.passes[key] / max(habits.visits[key], 1)
 
 
-def _known_work(step: Superstep, counter: _WorkCounter) -> tuple[np.ndarray, list[Compute]]:
+def _known_work(step: Superstep, counter: WorkCounter) -> tuple[np.ndarray, list[Compute]]:
     """Each tile's work in the kernels that can be counted without a run, and the other kernels."""
     try:
         return counter.work(step), []
@@ -215,7 +215,7 @@ def _known_work(step: Superstep, counter: _WorkCounter) -> tuple[np.ndarray, lis
     return work, hidden
 
 
-def _work(step: Superstep, counter: _WorkCounter, habits: Habits) -> np.ndarray:
+def _work(step: Superstep, counter: WorkCounter, habits: Habits) -> np.ndarray:
     work, hidden = _known_work(step, counter)
     if not hidden:
         return work

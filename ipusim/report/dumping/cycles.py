@@ -11,7 +11,7 @@ from ipusim.compiler.rehearsal import rehearse
 from ipusim.compiler.unflattening import Outline
 from ipusim.errors import InputError, IpusimError
 from ipusim.ir.program import Branch, Call, Compute, HostCall, Repeat, Source, Step, Transfer, Variable, While
-from ipusim.launch.estimates import _WorkCounter
+from ipusim.launch.estimates import WorkCounter
 
 InitialData = dict[Variable, np.ndarray | Source]
 
@@ -37,7 +37,7 @@ class Cycles:
         self._tiles = executable.tiles
         self._functions = outline.functions
         self._constants = {variable for variable in initial if executable.is_constant(variable)}
-        self._counter = _WorkCounter(executable, initial)
+        self._counter = WorkCounter(executable, initial)
         self._known: dict[Step, Span | None] = {}
         # Counting a codelet checks its indices too, and so may show that a superstep cannot run.
         self.failures: dict[Superstep, str] = {}
