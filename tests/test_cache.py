@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import ipusim
-from ipusim import dsl
+from ipusim import cache, dsl
 from ipusim.cache import cache_folder, cached
 from ipusim.solvers.tiling import partition
 
@@ -41,6 +41,26 @@ def test_an_entry_is_made_once_and_again_when_damaged():
     entry.write_bytes(entry.read_bytes()[:-1])
     assert cached("things", "key", lambda: b"third") == b"third"
     assert files() == ["key"]
+
+
+def test_the_entries_that_were_used_longest_ago_make_room(monkeypatch):
+    size = 5000
+    monkeypatch.setattr(cache, "MAX_BYTES", 100 * size)
+    cached("old things", "unused", lambda: bytes(size))
+    cached("old things", "favourite", lambda: b"kept")
+    for number in range(400):
+        cached("things", str(number), lambda: bytes(size))
+        assert cached("old things", "favourite", lambda: b"made again") == b"kept"
+        assert len(files()) < 150
+    assert "unused" not in files()
+    assert {str(number) for number in range(350, 400)} <= set(files())
+
+
+def test_a_huge_entry_pushes_out_no_other(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 100_000)
+    cached("things", "small", lambda: b"kept")
+    assert cached("things", "huge", lambda: bytes(99_000)) == bytes(99_000)
+    assert files() == ["small"]
 
 
 @pytest.mark.parametrize("room", [0, 40])
