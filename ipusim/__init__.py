@@ -41,6 +41,7 @@ _HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solver
 _HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "TimeRange", "estimate", "run"), "launch")
 
 hooks.load_matmul = lambda: importlib.import_module("ipusim.ops").matmul
+hooks.refuse_conversion = lambda *given: importlib.import_module("ipusim.dsl.elementwise").refuse_conversion(*given)
 
 
 def __getattr__(name: str) -> Any:

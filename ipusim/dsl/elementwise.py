@@ -3,7 +3,7 @@
 import copy
 import math
 import reprlib
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -91,6 +91,14 @@ def regular_array(data: Any) -> np.ndarray:
                 f"this is not an array of numbers, since its rows differ in length: {reprlib.repr(data)}."
             ) from None
         raise refuse(f"this is not an array of numbers: {error}") from None
+
+
+def refuse_conversion(value: Any, dtype: DType) -> NoReturn:
+    """Say why `dtype(value)` failed."""
+    regular_array(value)
+    raise refuse(
+        f"{reprlib.repr(value)} cannot be converted to {dtype}, which takes a tensor, or numbers within its range."
+    ) from None
 
 
 def given_shape(value: Any) -> Shape:

@@ -18,7 +18,7 @@ from ipusim.ir.program import Graph, Step, Variable
 from ipusim.ir.types import DType, DTypeLike, as_dtype
 from ipusim.machine import Machine
 
-_LIBRARY_FOLDERS = (str(Path(__file__).parent), str(Path(__file__).parents[1] / "ops"))
+_LIBRARY_PATHS = tuple(str(Path(__file__).parents[1] / name) for name in ("dsl", "ir", "ops", "__init__.py"))
 _tracing = threading.local()
 _watchers: list[Callable[["Program"], None]] = []
 
@@ -149,7 +149,7 @@ def user_frame() -> FrameType:
     """The innermost frame that is not part of the DSL or of the op libraries."""
     frame = sys._getframe(1)
     while frame.f_back and (
-        frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS) or frame.f_globals.get("__name__") == "contextlib"
+        frame.f_code.co_filename.startswith(_LIBRARY_PATHS) or frame.f_globals.get("__name__") == "contextlib"
     ):
         frame = frame.f_back
     return frame

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ipusim import hooks
 from ipusim.errors import TraceError
 
 _PAIR = np.dtype([("hi", np.float32), ("lo", np.float32)])
@@ -56,8 +57,13 @@ class DType(enum.Enum):
     def __call__(self, value: Any) -> Any:
         """Convert a tensor, a value in a codelet, a number or an array to this type."""
         if not isinstance(value, int | float | list | tuple | np.generic | np.ndarray):
+            if not hasattr(value, "astype"):
+                hooks.refuse_conversion(value, self)
             return value.astype(self)
-        converted = self.decode(self.encode(value)) if self.is_float else np.array(value, self.host)
+        try:
+            converted = self.decode(self.encode(value)) if self.is_float else np.array(value, self.host)
+        except (TypeError, ValueError, OverflowError):
+            hooks.refuse_conversion(value, self)
         return converted if converted.ndim else _FIRM_SCALARS.get(self, self.host.type)(converted)
 
     def encode(self, values: Any) -> np.ndarray:

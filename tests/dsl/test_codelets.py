@@ -210,6 +210,36 @@ def test_a_name_can_be_used_again_for_another_type():
     assert applied(reuse, [2**24 + 1, 0], tiles=1) == [2**24 + 3, 9]
 
 
+def test_a_tuple_of_numbers_is_carried_through_loops_and_branches():
+    def kernel(x: InOut):
+        fibonacci = (0, 1)
+        best = (-1, 0)
+        for i in range(len(x)):
+            if x[i] > best[0]:
+                best = (x[i], i)
+            while fibonacci[0] < x[i]:
+                fibonacci = (fibonacci[1], fibonacci[0] + fibonacci[1])
+            x[i] = 100 * fibonacci[0] + best[1]
+
+    data = np.array([4, 2, 30, 9, 31, 60], np.int32)
+    expected = data.tolist()
+    kernel(expected)
+    assert applied(codelet(kernel), data, tiles=1) == expected
+
+
+@pytest.mark.parametrize("other", [(1, 2, 3), 1, (1, (2, 3))])
+def test_a_carried_tuple_must_keep_its_form(other):
+    @codelet
+    def kernel(x: InOut):
+        pair = (0, 1)
+        for i in range(len(x)):
+            x[i] = pair[0]
+            pair = other
+
+    with pytest.raises(ipu.TraceError, match=r"test_codelets.py:\d+: .*'pair'.*always a tuple of as many numbers"):
+        applied(kernel, [1, 2])
+
+
 def test_a_long_fixed_range_is_not_unrolled():
     @codelet
     def count(x: InOut):

@@ -27,6 +27,8 @@ BODIES = [
     "y[i] = x[i] * math.sin(i * 0.1) + (i * 0.1) ** 2",
     "y[i] = x[i] * (i * 0.1 if i // 2 else 0.7 // (i + 0.2))",
     "t += 0.1; y[i] = x[i] * t",
+    "pair = (pair[1], pair[0] * 0.7 + 0.1); y[i] = x[i] * pair[0] + pair[1]",
+    "if x[i] > 0: pair = (0.7, i)\n        y[i] = x[i] * pair[0] + pair[1]",
     "y[i] = x[i] * weight(i)",
     "k = weight(i); y[i] = x[i] * k if k == (0.1 if i < 2 else 0.3) else 0",
 ]
@@ -41,6 +43,7 @@ def weight(i):
 
 def body(y: "Out", x: "In"):
     t = 0
+    pair = (0.1, 0.3)
     for i in range(len(x)):
         {}
 """

@@ -121,6 +121,15 @@ def test_the_operators_and_methods_of_a_tensor():
             assert complaint(method, "u1") is None
 
 
+@pytest.mark.parametrize("dtype", [ipu.float32, ipu.twofloat32, ipu.int8])
+def test_a_type_that_is_called_to_convert(dtype):
+    with ipu.Program(2):
+        for value in (RAGGED, [square(), square()], ["one"], "one", None, 10**400):
+            assert complaint(dtype, value) is None, value
+    with pytest.raises(ipu.TraceError, match="rows differ in length"):
+        dtype(RAGGED)
+
+
 def test_the_message_says_what_to_change():
     with ipu.Program(2):
         with pytest.raises(ipu.TraceError, match=r"rows differ in length: \[\[1, 2\], \[3\]\]"):
