@@ -28,6 +28,21 @@ def locate(name_or_path: str | Path, kind: str) -> Path:
     )
 
 
+def split_selection(path: str | os.PathLike[str]) -> tuple[str, str | None]:
+    """The file and the name in `FILE:NAME`. A file whose own name has a colon is taken as it is."""
+    text = os.fspath(path)
+    file, _, wanted = text.rpartition(":")
+    if wanted and os.path.isfile(os.path.expanduser(file)) and not os.path.exists(os.path.expanduser(text)):
+        return file, wanted
+    return text, None
+
+
+def names_a_file(path: str | os.PathLike[str]) -> bool:
+    """Whether this is `FILE` or `FILE:NAME` for a file or pipe that exists."""
+    file = os.path.expanduser(split_selection(path)[0])
+    return os.path.exists(file) and not os.path.isdir(file)
+
+
 def read_document(path: Path) -> dict[str, Any]:
     """Parse a JSON object that may have comments and trailing commas."""
     import json5
@@ -51,6 +66,11 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected a JSON object in braces, found a {type(document).__name__}.")
     return document
+
+
+def as_unicode(text: str) -> str:
+    """The text without the surrogates that stand for a file name's bytes that are not UTF-8. Arrow refuses those."""
+    return text.encode(errors="replace").decode()
 
 
 def is_ignored_key(key: str) -> bool:

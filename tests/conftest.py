@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,3 +23,19 @@ pytest.register_assert_rewrite("harness")
 @pytest.fixture(params=["llvm", "reference"], scope="session")
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def ipusim(capfd, monkeypatch, tmp_path):
+    """Runs the command in this process and in an empty directory. Gives its status, output and errors."""
+    from ipusim.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ipusim", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code or 0, *capfd.readouterr()
+
+    return run

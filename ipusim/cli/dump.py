@@ -43,6 +43,7 @@ def dump(
     poisson: shared.Grid = None,
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
+    read_as: shared.ReadAs = None,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = _DEFAULT_MACHINE,
     partition: shared.Partition = None,
@@ -60,7 +61,7 @@ def dump(
 
     shared.load_plugins(plugins)
     if source is not None and source.endswith(".py"):
-        problem = (matrix, poisson, rhs, x0, tiles, partition)
+        problem = (matrix, poisson, rhs, x0, read_as, tiles, partition)
         if any(flag is not None for flag in problem) or machine != _DEFAULT_MACHINE:
             raise InputError(
                 f"{source} chooses its own problem, tiles and machine. Those flags are for a solver's config. "
@@ -70,7 +71,7 @@ def dump(
     else:
         if arguments or every:
             raise InputError("--all and further arguments are for a script, whose name ends in .py.")
-        config = shared.problem_config(source, matrix, poisson, rhs, x0)
+        config = shared.problem_config(source, matrix, poisson, rhs, x0, read_as)
         config = config.model_copy(update={"profile_directory": None})
         programs = [build_program(None, None, config, tiles=tiles, machine=machine, partition=partition)]
 

@@ -32,6 +32,7 @@ def fit(
     poisson: shared.Grid = None,
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
+    read_as: shared.ReadAs = None,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = "gc200",
     partition: shared.Partition = None,
@@ -49,7 +50,7 @@ def fit(
     from ipusim.runtime.records.folder import claim
 
     shared.load_plugins(plugins)
-    settings = shared.problem_config(config, matrix, poisson, rhs, x0)
+    settings = shared.problem_config(config, matrix, poisson, rhs, x0, read_as)
     if profile:
         claim(profile)
     result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition, on_trial=_tell)

@@ -19,12 +19,14 @@ from ipusim.cli.solve_options import (
     MatrixFile,
     Partition,
     Plugins,
+    ReadAs,
     RightHandSide,
     Tiles,
     load_plugins,
     option,
     problem_config,
 )
+from ipusim.documents import split_selection
 from ipusim.errors import DoesNotFitError, InputError, RunError
 from ipusim.options import RunOptions
 
@@ -48,6 +50,7 @@ def solve(
     poisson: Grid = None,
     rhs: RightHandSide = None,
     x0: Guess = None,
+    read_as: ReadAs = None,
     rtol: Annotated[float | None, option("Stopping", help="Stop at this residual relative to b.", **_OF_CONFIG)] = None,
     atol: Annotated[float | None, option("Stopping", help="Stop at this norm of the residual.", **_OF_CONFIG)] = None,
     maxiter: Annotated[int | None, option("Stopping", help="The most outermost iterations.", **_OF_CONFIG)] = None,
@@ -71,7 +74,7 @@ def solve(
     if solution is not None:
         check_vector_path(solution)
     load_plugins(plugins)
-    settings = problem_config(config, matrix, poisson, rhs, x0)
+    settings = problem_config(config, matrix, poisson, rhs, x0, read_as)
     if solution is not None:
         _refuse_to_overwrite(solution, {"matrix": settings.matrix, "right-hand side": settings.b})
     if options["dashboard"]:
@@ -107,7 +110,9 @@ def solve(
 
 def _refuse_to_overwrite(solution: str, inputs: dict[str, Any]) -> None:
     for role, file in inputs.items():
-        paths = [os.path.expanduser(path) for path in (solution, file) if isinstance(path, str)]
+        if not isinstance(file, str):
+            continue
+        paths = [os.path.expanduser(path) for path in (solution, split_selection(file)[0])]
         if sum(map(os.path.exists, paths)) == 2 and os.path.samefile(*paths):
             raise InputError(f"{solution}: the solution would overwrite the {role}. Choose another name.")
 

@@ -33,6 +33,10 @@ RightHandSide = Annotated[
     str | None, option("Problem", metavar="FILE", help="The right-hand side.", show_default="A·1")
 ]
 Guess = Annotated[str | None, option("Problem", metavar="FILE", help="The first guess.", show_default="0")]
+ReadAs = Annotated[
+    str | None,
+    option("Problem", metavar="WORD,...", help="Settle how an ambiguous file is read. Its refusal names the word."),
+]
 Tiles = Annotated[
     int | None, option("Device", "-t", "--tiles", help="Tiles to use.", show_default="from the matrix's size")
 ]
@@ -48,7 +52,7 @@ Plugins = Annotated[
 
 
 def problem_config(
-    config: str | None, matrix: str | None, poisson: str | None, rhs: str | None, x0: str | None
+    config: str | None, matrix: str | None, poisson: str | None, rhs: str | None, x0: str | None, read_as: str | None
 ) -> "RunConfig":
     """The config with the flags laid over it."""
     from ipusim.solvers.config import load_config
@@ -60,6 +64,8 @@ def problem_config(
         flags |= {"matrix": matrix, "poisson": poisson}
     if rhs is not None:
         flags |= {"b": rhs, "x": None}
+    if read_as is not None:
+        flags["read_as"] = read_as
     return load_config(config).model_copy(update=flags)
 
 

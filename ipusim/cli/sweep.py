@@ -35,6 +35,7 @@ def sweep(
     poisson: shared.Grid = None,
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
+    read_as: shared.ReadAs = None,
     tiles: Annotated[
         list[str] | None, option("Device", "-t", "--tiles", metavar="N,N,...", help="Numbers of tiles. Repeatable.")
     ] = None,
@@ -69,7 +70,9 @@ def sweep(
     shared.load_plugins(plugins)
     sources: list[Any] = configs or [None]
     override = {"partition": partition} if partition else {}
-    settings = [shared.problem_config(each, matrix, poisson, rhs, x0).model_copy(update=override) for each in sources]
+    settings = [
+        shared.problem_config(each, matrix, poisson, rhs, x0, read_as).model_copy(update=override) for each in sources
+    ]
     counts: list[int | None] = [count for text in tiles or () for count in _counts(text)] or [None]
     models = [name for text in machines or ["gc200"] for name in _machine_names(text)]
     total = len(sources) * len(models) * len(counts)

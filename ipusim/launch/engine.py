@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from ipusim.cluster.startup import Connection, connect
+from ipusim.cluster.startup import Connection, connect, may_have_a_cluster
 from ipusim.compiler.executable import Executable
 from ipusim.errors import RunError
 from ipusim.host_limits import usable_cores, usable_memory
@@ -44,6 +44,15 @@ def uses_ray(executable: Executable, options: RunOptions) -> bool:
     if options["runtime"] != "auto" or asks_for_ray(options):
         return options["runtime"] != "inline"
     return executable.data_bytes > _RAY_BYTES and usable_cores() > 1 and not options["checks"]
+
+
+def require_host_memory(data_bytes: int, options: RunOptions) -> None:
+    """Refuse, before any set-up, a run on this host alone whose tiles hold at least this much."""
+    if data_bytes > usable_memory() and not options["address"] and not may_have_a_cluster():
+        raise RunError(
+            f"The tiles' data needs over {data_bytes / 2**30:,.1f} GiB, and this host has "
+            f"{usable_memory() / 2**30:,.1f} GiB. Run it on a cluster (--address), or use a smaller problem."
+        )
 
 
 def connect_to_ray(options: RunOptions) -> Connection:

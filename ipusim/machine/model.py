@@ -1,11 +1,12 @@
 """The description of a machine, and the file format that holds it."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from ipusim.documents import is_ignored_key, locate, nearest, read_document
+from ipusim.documents import as_unicode, is_ignored_key, locate, nearest, read_document
 from ipusim.errors import InputError
 
 MAX_TILES = 1 << 21
@@ -16,7 +17,7 @@ def _constant(unit: str, **limits: Any) -> Any:
 
 
 def _rate(unit: str) -> Any:
-    return _constant(unit, ge=1e-3)
+    return _constant(unit, ge=1e-3, le=1e18)
 
 
 class _Section(BaseModel):
@@ -60,18 +61,18 @@ class ExchangeCosts(_Section):
     sync: float = _constant("tile cycles")
     global_sync: float = _constant("tile cycles")
     sync_per_ipu: float = _constant("tile cycles")
-    link_rate: float = _constant("bytes per second", ge=1e3)
-    pair_links: int = _constant("links", gt=0)
-    rail_links: int = _constant("links", gt=0)
+    link_rate: float = _constant("bytes per second", ge=1e3, le=1e24)
+    pair_links: int = _constant("links", gt=0, le=1_000_000)
+    rail_links: int = _constant("links", gt=0, le=1_000_000)
     link_fragment: float = _constant("bytes")
     link_latency: float = _constant("seconds", ge=0, le=1)
     hop_latency: float = _constant("seconds", ge=0, le=1)
     rack_ipus: int = _constant("IPUs", gt=0, le=1 << 16, multiple_of=2)
-    gateway_rate: float = _constant("bytes per second", ge=1e3)
+    gateway_rate: float = _constant("bytes per second", ge=1e3, le=1e24)
     gateway_latency: float = _constant("seconds", ge=0, le=1)
-    host_rate: float = _constant("bytes per second", ge=1e3)
+    host_rate: float = _constant("bytes per second", ge=1e3, le=1e24)
     host_latency: float = _constant("seconds", ge=0, le=1)
-    remote_rate: float = _constant("bytes per second", ge=1e3)
+    remote_rate: float = _constant("bytes per second", ge=1e3, le=1e24)
     remote_latency: float = _constant("seconds", ge=0, le=1)
     # A file that lacks this key gives its rates for the whole machine.
     transfer_ipus: int | None = _constant("IPUs", default=None, gt=0, le=MAX_TILES)
@@ -95,11 +96,11 @@ class Machine(_Section):
 
     format: Literal[1] = 1
     name: str
-    ipus: int | None = Field(default=None, gt=0)
-    tiles_per_ipu: int = _constant("tiles", gt=0)
+    ipus: int | None = Field(default=None, gt=0, le=MAX_TILES)
+    tiles_per_ipu: int = _constant("tiles", gt=0, le=MAX_TILES)
     workers: int = _constant("workers", gt=0, le=64)
     tile_bytes: int = _constant("bytes", gt=0, le=1 << 30)
-    remote_bytes: int = _constant("bytes per IPU", ge=0)
+    remote_bytes: int = _constant("bytes per IPU", ge=0, le=1 << 60)
     clock: float = _constant("Hz", ge=1e3, le=1e12)
     compute: ComputeCosts
     exchange: ExchangeCosts
@@ -144,13 +145,15 @@ def _read(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError(f"{path}: 'extends' leads back to this file.")
     document = read_document(path)
     parent = document.pop("extends", None)
-    values = {"name": path.stem} | _plain(document, Machine, str(path), "")
+    values = {"name": as_unicode(path.stem)} | _plain(document, Machine, str(path), "")
     if parent is None:
         return values
     beside = path.parent / str(parent)
-    return _merge(
-        _read(beside if beside.is_file() else locate(str(parent), "machines"), (*seen, path.resolve())), values
-    )
+    try:
+        base = beside if os.path.isfile(beside) else locate(str(parent), "machines")
+    except InputError as error:
+        raise InputError(f"{path}: in 'extends': {error}") from None
+    return _merge(_read(base, (*seen, path.resolve())), values)
 
 
 def _plain(document: dict[str, Any], model: type[BaseModel], where: str, prefix: str) -> dict[str, Any]:

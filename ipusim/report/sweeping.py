@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ipusim.cluster.tasks import CarriedFile, each_in_parallel
+from ipusim.documents import as_unicode, split_selection
 from ipusim.errors import DoesNotFitError, InputError, IpusimError
 from ipusim.machine import Machine
 from ipusim.solvers import solve
@@ -62,8 +63,9 @@ class _Shared:
         if not isinstance(value, str | os.PathLike) or value in METHODS:
             return value
         path = os.path.abspath(os.path.expanduser(value))
-        if path not in self.files and os.path.isfile(path):
-            self.files[path] = CarriedFile.read(path)
+        file, _ = split_selection(path)
+        if path not in self.files and os.path.isfile(file):
+            self.files[path] = CarriedFile.read(file)
         return path
 
 
@@ -136,7 +138,7 @@ def counted_iterations(row: Row) -> int:
 
 def _config_name(config: ConfigLike) -> str:
     if isinstance(config, str | Path):
-        return Path(config).stem
+        return as_unicode(Path(config).stem)
     return "automatic" if config is None else "config"
 
 
@@ -179,8 +181,11 @@ def _solve(shared: _Shared, case: _Case) -> Row:
         with ExitStack() as copies:
 
             def on_this_node(value: Any) -> Any:
-                is_carried = isinstance(value, str) and value in shared.files
-                return str(copies.enter_context(shared.files[value].here())) if is_carried else value
+                if not isinstance(value, str) or value not in shared.files:
+                    return value
+                carried = shared.files[value]
+                selection = value.removeprefix(str(carried.path))  # the :NAME of FILE:NAME
+                return f"{copies.enter_context(carried.here())}{selection}"
 
             if shared.setup:
                 shared.setup()
@@ -209,7 +214,7 @@ def failure(error: Exception) -> Row:
         reason = "refused"
     else:
         reason = "failed"
-    return {"reason": reason, "error": str(error) or "Out of host memory."}
+    return {"reason": reason, "error": as_unicode(str(error)) or "Out of host memory."}
 
 
 def _names(shared: _Shared, case: _Case) -> Row:

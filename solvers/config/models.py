@@ -84,6 +84,7 @@ class RunConfig(Options):
     benchmark: Literal["solve", "spmv"] = option("solve", "Solve A x = b, or only multiply A by x.")
     solver: SolverConfig | None = option(None, "Default: chosen from the matrix.")
     matrix: str | None = option(None, "A matrix file.")
+    read_as: str | None = option(None, "Words that settle how an ambiguous file is read, such as dense,decimal-comma.")
     poisson: str | None = option(None, "NX,NY,NZ of a seven-point Poisson matrix.")
     tiles: int | None = option(None, "Default: chosen from the matrix's size.", ge=1, le=MAX_TILES)
     partition: str | None = option(None, "metis, metis-weighted, blocks, or a file with each row's tile.")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ipusim.documents import is_ignored_key, preset_names, read_document
+from ipusim.documents import is_ignored_key, names_a_file, preset_names, read_document
 from ipusim.errors import InputError
 
 from .checks import refuse_stray_bool, solver_keys, solver_type, unknown_key, validated
@@ -27,7 +27,7 @@ from .models import (
 from .place import Place
 from .registry import SOLVER_TYPES, registered_name
 
-_MATRIX_SUFFIXES = (".mtx", ".npz", ".parquet", ".rb", ".rsa", ".rua", ".tar")
+_MATRIX_SUFFIXES = ".csv .m .mat .mtx .npy .npz .parquet .rb .rsa .rua .tar .tsv .xlsx".split()
 _FILE_KEYS = ("matrix", "partition", "b", "x", "x0")
 _RIVAL_KEYS = (("b", "x"), ("matrix", "poisson"))
 _METHOD_KEYS = ("scaling", "rowScaledTolerance")
@@ -121,7 +121,7 @@ def _files_beside(changes: Mapping[str, Any], place: Place) -> dict[str, str]:
     found = {}
     for key in _FILE_KEYS:
         name = changes.get(key)
-        if isinstance(name, str) and not os.path.exists(name) and os.path.isfile(folder / name):
+        if isinstance(name, str) and not names_a_file(name) and names_a_file(folder / name):
             found[key] = str(folder / name)
     return found
 

@@ -28,15 +28,6 @@ _HEAD_BYTES = 1 << 12
 _PIECE_BYTES = 1 << 24
 
 
-def split_selection(path: str | os.PathLike[str]) -> tuple[str, str | None]:
-    """The file and the name in `FILE:NAME`. A file whose own name has a colon is taken as it is."""
-    text = os.fspath(path)
-    file, _, wanted = text.rpartition(":")
-    if wanted and os.path.isfile(os.path.expanduser(file)) and not os.path.exists(os.path.expanduser(text)):
-        return file, wanted
-    return text, None
-
-
 @contextmanager
 def open_contents(path: str | os.PathLike[str], member_ending: str) -> Iterator[tuple[IO[bytes], str]]:
     """Yield a seekable stream of the contents, and their name for messages. Failures to read become InputError.

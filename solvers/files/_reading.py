@@ -8,12 +8,13 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
+from ipusim.documents import split_selection
 from ipusim.errors import InputError
 
 from . import _binary, _harwell_boeing, _matlab, _matrix_market, _petsc, _scripts, _text_vectors, _workbook
 from ._arrays import as_any_matrix, as_any_vectors
 from ._checks import require_real, require_square, require_vector_shape
-from ._containers import open_contents, peek, split_selection
+from ._containers import open_contents, peek
 from ._hints import Hints, ReadAs, parse_hints
 from ._table_matrix import to_matrix
 from ._text_table import read_table

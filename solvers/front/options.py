@@ -22,6 +22,9 @@ class SolveOptions(RunOptions, total=False):
         Place | ArrayLike | None,
         About(None, '"metis", "metis-weighted", "blocks", or each row\'s tile as an array or a file.'),
     ]
+    read_as: Annotated[
+        str | None, About(None, 'Words that settle how an ambiguous file is read, such as "dense,decimal-comma".')
+    ]
     rtol: Annotated[float | None, About(None, "Stop at this norm of the residual relative to b, whatever the config.")]
     atol: Annotated[float | None, About(None, "Stop at this norm of the residual, whatever the config.")]
     maxiter: Annotated[int | None, About(None, "The most iterations of the outermost solver, whatever the config.")]

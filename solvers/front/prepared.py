@@ -14,6 +14,7 @@ import numpy as np
 
 from ipusim.dsl import DType, Program, float32, float64
 from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
+from ipusim.launch.engine import require_host_memory
 from ipusim.machine import Machine
 from ipusim.options import RunOptions, only, settle, shows_options
 
@@ -24,7 +25,7 @@ from ..operators.columns import MAX_COLUMNS
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix, host_matrix, on_pattern
 from ..problems.traits import inspect
-from ..tiling.tiled import as_partition
+from ..tiling.tiled import as_partition, least_data_bytes
 from ..words import counted
 from . import automatic, salvage
 from .escalation import Escalation
@@ -60,6 +61,8 @@ class PreparedSolver:
         self._machine = Machine.load(options["machine"])
 
         config = load_config(config)
+        if options["read_as"] is not None:
+            config = config.model_copy(update={"read_as": options["read_as"]})
         self._A, name = user_matrix(A, config)
         self.shape: tuple[int, int] = self._A.shape
         rows = self.shape[0]
@@ -136,6 +139,7 @@ class PreparedSolver:
             if self._config.benchmark == "spmv":
                 fetch = self._demands.fetch or product_type == float64
                 self._demands = dataclasses.replace(self._demands, product_type=product_type, fetch=fetch)
+            require_host_memory(least_data_bytes(self._A), self._options)
             cases = cases_for(self._A, self._config, b, x0)
             result = self._solve_or_salvage(cases)
             self._solves += 1
@@ -296,4 +300,4 @@ def user_matrix(A: Any, config: RunConfig) -> tuple[HostMatrix, str]:
         A = config.matrix if config.poisson is None else Poisson.parse(config.poisson)
     if A is None:
         raise InputError("There is no matrix. Give -m FILE or -p NX,NY,NZ, or the key 'matrix' in the config.")
-    return host_matrix(A)
+    return host_matrix(A, config.read_as)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,15 @@ class Case:
 
 def cases_for(A: HostMatrix, config: RunConfig, b: Any, x0: Any) -> list[Case]:
     """A case for each column of b. What is not given comes from the config, and by default b is A times ones."""
-    rows = A.shape[0]
-    guesses = _columns(_first_given(x0, config.x0, 0), rows, "x0")
+    columns = partial(_columns, rows=A.shape[0], read_as=config.read_as)
+    guesses = columns(_first_given(x0, config.x0, 0), "x0")
     if config.benchmark == "spmv":
-        return [Case(factor) for factor in _columns(_first_given(b, config.x, config.b, 1), rows, "x")]
+        return [Case(factor) for factor in columns(_first_given(b, config.x, config.b, 1), "x")]
     sides: list[Any]
     if b is None and config.b is None:
-        sides = [_image(A, solution) for solution in _columns(_first_given(config.x, 1), rows, "x")]
+        sides = [_image(A, solution) for solution in columns(_first_given(config.x, 1), "x")]
     else:
-        sides = _columns(_first_given(b, config.b), rows, "b")
+        sides = columns(_first_given(b, config.b), "b")
     if len(guesses) not in (1, len(sides)):
         raise InputError(f"x0 has {len(guesses)} columns, but b has {len(sides)}. Give one guess, or one for each.")
     guesses = guesses * (len(sides) // len(guesses))
@@ -80,9 +81,9 @@ def _first_given(*candidates: Any) -> Any:
     return next(candidate for candidate in candidates if candidate is not None)
 
 
-def _columns(given: Any, rows: int, name: str) -> list[np.ndarray | float]:
+def _columns(given: Any, name: str, rows: int, read_as: str | None) -> list[np.ndarray | float]:
     if isinstance(given, str | os.PathLike):
-        array = read_vectors(given, rows)
+        array = read_vectors(given, rows, read_as=read_as, role=name)
     elif np.isscalar(given):
         return [float(as_vector(given, 1, name)[0])]
     else:

@@ -10,10 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.errors import InputError
+from ipusim.host_limits import available_memory
 
 DIAGONAL = 6.0
 NEIGHBOUR = -1.0
 MAX_CELLS = 2**40
+_BYTES_TO_BUILD_AN_ENTRY = 32  # the diagonals, and two compressed copies
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ class Poisson:
 
     def tocsr(self) -> sparse.csr_array:
         rows = self.shape[0]
+        if _BYTES_TO_BUILD_AN_ENTRY * self.nnz > available_memory():
+            raise InputError(
+                f"The Poisson matrix {self} must be built on the host for this, which needs about "
+                f"{_BYTES_TO_BUILD_AN_ENTRY * self.nnz / 2**30:,.0f} GiB, and {available_memory() / 2**30:,.0f} GiB "
+                "are available. Use a smaller grid, or a preset such as mpir with no partition, which builds none."
+            )
         diagonals = {0: np.full(rows, DIAGONAL)}
         for size, stride in ((self.nx, 1), (self.ny, self.nx), (self.nz, self.nx * self.ny)):
             if size > 1:

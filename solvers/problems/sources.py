@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ipusim.documents import as_unicode
 from ipusim.errors import InputError
 
 from ..files import as_matrix, read_matrix
@@ -17,10 +18,10 @@ HostMatrix: TypeAlias = sparse.csr_array | Poisson
 MatrixLike: TypeAlias = sparse.sparray | sparse.spmatrix | ArrayLike | os.PathLike[str] | Poisson
 
 
-def host_matrix(A: MatrixLike) -> tuple[HostMatrix, str]:
+def host_matrix(A: MatrixLike, read_as: str | None = None) -> tuple[HostMatrix, str]:
     """The matrix, which shares no memory with the user's, and a short name for it."""
     if isinstance(A, str | os.PathLike):
-        return read_matrix(A), Path(A).name.partition(".")[0]
+        return read_matrix(A, read_as=read_as), as_unicode(Path(A).name.partition(".")[0])
     if isinstance(A, Poisson):
         return A, f"poisson_{A.nx}x{A.ny}x{A.nz}"
     return as_matrix(A).copy(), "matrix"

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ipusim.documents import names_a_file
 from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
 
@@ -26,6 +27,9 @@ Partition = str | np.ndarray
 
 # The diagonal, the row pointers, the vector and its product: the least that any program holds for a row.
 _LEAST_BYTES_PER_ROW = 13
+_LEAST_BYTES_PER_ENTRY = 4
+# An empty tile costs the host as much to plan for as a full one. The largest preset has 376,832 tiles.
+MAX_EMPTY_TILES = 500_000
 
 
 class TiledMatrix(ABC):
@@ -125,14 +129,26 @@ def as_partition(given: str | os.PathLike[str] | ArrayLike | None, rows: int) ->
     """What a user gave as a partition: a method's name, or each row's tile in an array or a file."""
     if given is None or (isinstance(given, str) and given in METHODS):
         return given
-    if isinstance(given, str) and not os.path.exists(os.path.expanduser(given)):
+    if isinstance(given, str) and not names_a_file(given):
         raise InputError(f"The partition '{given}' is neither a file nor one of: {', '.join(METHODS)}.")
-    return read_vector(given, rows) if isinstance(given, str | os.PathLike) else as_vector(given, rows, "partition")
+    if isinstance(given, str | os.PathLike):
+        return read_vector(given, rows, role="partition")
+    return as_vector(given, rows, "partition")
 
 
 def check_room(A: HostMatrix, machine: Machine, tiles: int) -> None:
     """Spare the host from working on a matrix that is many times too large. The compiler judges all the rest."""
+    if tiles - A.shape[0] > MAX_EMPTY_TILES:
+        raise InputError(
+            f"{tiles:,} tiles are too many for {counted(A.shape[0], 'row')}: the limit is {MAX_EMPTY_TILES:,} more "
+            "tiles than rows. Use fewer tiles."
+        )
     _refuse_if_hopeless(-(-A.shape[0] // tiles), tiles, machine)
+
+
+def least_data_bytes(A: HostMatrix) -> int:
+    """A lower bound on the memory of all tiles together, for any program with this matrix."""
+    return A.shape[0] * _LEAST_BYTES_PER_ROW + (A.nnz - A.shape[0]) * _LEAST_BYTES_PER_ENTRY
 
 
 def _refuse_if_hopeless(rows: int, tiles: int, machine: Machine) -> None:

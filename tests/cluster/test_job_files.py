@@ -162,6 +162,14 @@ def test_only_what_the_solve_would_read_is_uploaded(home):
     assert uploaded(solve_bundle(["mpir", "-m../a.mtx", "--machine", "bow"]), home) == ["a.mtx"]
 
 
+def test_a_file_travels_when_one_of_its_arrays_is_named(cluster, home):
+    scipy.io.savemat(home / "system.mat", {"K": A, "M": 2 * A, "load": B, "other": -B})
+    write("run.json", {"solver": SOLVER, "b": f"{home}/system.mat:load"})
+    bundle = solve_bundle(["run.json", "-m", "../system.mat:K", "--solution", "x.npy"])
+    assert cluster.submit(bundle)[0] == 0
+    assert np.allclose(np.load("x.npy"), spsolve(A, B), rtol=1e-4)
+
+
 def test_a_new_flag_needs_no_entry_here(home, monkeypatch):
     import inspect
     from typing import Annotated

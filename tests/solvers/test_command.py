@@ -11,24 +11,10 @@ import numpy as np
 import pytest
 import scipy.io
 
-from ipusim.cli import main
 from ipusim.solvers.files import read_matrix
 
 CONTRACT = """converged reason iterations krylov_iterations residual rows tiles ipus runtime groups supersteps cycles
 device_seconds peak_tile_bytes host_seconds""".split()
-
-
-@pytest.fixture
-def ipusim(capfd, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ipusim", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code or 0, *capfd.readouterr()
-
-    return run
 
 
 def config(document):

@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from ipusim.cluster.jobs.bundle import Bundle, absolute, as_argument
-from ipusim.documents import read_document
+from ipusim.documents import names_a_file, read_document, split_selection
 from ipusim.errors import InputError
 
 _ROOT = "root"
@@ -26,6 +26,9 @@ class Mirror:
 
     def add_input(self, given: str) -> str:
         """Upload a file or a directory, unless it is shared. Return the path by which the job finds it."""
+        file, name = split_selection(given)
+        if name is not None:
+            return f"{self.add_input(file)}:{name}"
         path = absolute(given)
         if self._bundle.is_shared(path):
             self._manifest.links[_mirrored(path)] = str(path)
@@ -42,9 +45,7 @@ class Mirror:
         """The same for a text that may be something other than a path, such as the machine's name `bow`."""
         if "\0" in text:
             return text
-        expanded = os.path.expanduser(text)
-        is_file = os.path.exists(expanded) and not os.path.isdir(expanded)
-        return self.add_input(text) if is_file or self._bundle.is_shared(absolute(text)) else text
+        return self.add_input(text) if names_a_file(text) or self._bundle.is_shared(absolute(text)) else text
 
     def add_extra(self, given: Path) -> None:
         """Upload what the user named. As for a script, the job also finds it under its last component."""
@@ -88,7 +89,7 @@ class Mirror:
         if not isinstance(value, str) or not _is_absolute(value):
             return value
         path = absolute(value)
-        if _mirrored(path) in self._bundle.uploads:
+        if _mirrored(absolute(split_selection(value)[0])) in self._bundle.uploads:
             # By way of the root, so that it is not taken for the name of a file beside the document.
             return os.path.relpath("/") + str(path)
         return str(path) if self._bundle.is_shared(path) else value

@@ -99,6 +99,12 @@ def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = Fals
         return connection
 
 
+def may_have_a_cluster() -> bool:
+    """Whether `connect` with no address would use a Ray other than a private one."""
+    has_private_ray = _session is not None and _session.head is not None
+    return bool(ray_internals.enclosing_job_address()) or (_identity() is not None and not has_private_ray)
+
+
 def _identity() -> tuple[str, str] | None:
     """The cluster and job that this process is connected to, if any."""
     ray = sys.modules.get("ray")

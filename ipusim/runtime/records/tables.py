@@ -19,6 +19,7 @@ from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Superstep
 from ipusim.compiler.memory import bytes_on
 from ipusim.compiler.traffic import Traffic
+from ipusim.documents import as_unicode
 from ipusim.ir.code import Location
 from ipusim.ir.program import HostCall, ReadClock, Step, Transfer
 from ipusim.runtime.ledger import Entry, Ledger
@@ -102,17 +103,12 @@ def _table(columns: Mapping[str, pa.DataType], rows: Iterable[Sequence[Any]]) ->
     return pa.table({name: pa.array(v, kind) for (name, kind), v in zip(columns.items(), values, strict=True)})
 
 
-def _text(text: str) -> str:
-    """A file name that is not UTF-8 comes with surrogates, which Arrow refuses."""
-    return text.encode(errors="replace").decode()
-
-
 def _place(where: Location) -> tuple[str, int]:
     """ipusim's own files are named from the package down, and others from the working directory if they are in it."""
     for base in (_PACKAGE_PARENT, os.path.join(os.getcwd(), "")):
         if where.file.startswith(base):
-            return _text(where.file.removeprefix(base)), where.line
-    return _text(where.file), where.line
+            return as_unicode(where.file.removeprefix(base)), where.line
+    return as_unicode(where.file), where.line
 
 
 def _describe(step: Step) -> tuple[str, str, str, str, int]:
@@ -126,7 +122,7 @@ def _describe(step: Step) -> tuple[str, str, str, str, int]:
         kind, name = "host", "callback"
     else:
         kind = name = "clock" if isinstance(step, ReadClock) else "control"
-    return kind, _text(name), _text("/".join(step.stage)), *_place(step.where)
+    return kind, as_unicode(name), as_unicode("/".join(step.stage)), *_place(step.where)
 
 
 def _traffic(step: Step) -> Traffic | None:
@@ -152,7 +148,7 @@ def _steps(executable: Executable, described: list[Any], traffic: list[Traffic])
 
 
 def _source(where: Location) -> str:
-    return _text(linecache.getline(where.file, where.line).strip()[:200])
+    return as_unicode(linecache.getline(where.file, where.line).strip()[:200])
 
 
 def _supersteps(executable: Executable, ledger: Ledger, described: list[Any]) -> pa.Table:
@@ -198,7 +194,7 @@ def _memory(executable: Executable) -> tuple[pa.Table, int]:
     columns = {"tensor": _TEXT, "dtype": _TEXT, "elements": _INT, "space": _TEXT, **_PLACE, "total_bytes": _INT}
     columns |= {"max_tile_bytes": _INT, "fullest_tile_bytes": _INT, "live_at_peak": _FLAG, "always_live": _FLAG}
     rows = (
-        (_text(v.name), str(v.dtype), v.layout.size, v.space, *_place(v.where), *size, v in live, v.pinned)
+        (as_unicode(v.name), str(v.dtype), v.layout.size, v.space, *_place(v.where), *size, v in live, v.pinned)
         for v, size in sizes.items()
     )
     return _table(columns, rows), step
