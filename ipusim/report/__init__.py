@@ -1,5 +1,6 @@
 """What can be learnt from run records, and about solves without running them one by one."""
 
+from ipusim.report.charting import Chart, charts, plot_sweep
 from ipusim.report.dumping import dump
 from ipusim.report.fitting import Fit, fit
 from ipusim.report.page import write_page
@@ -7,14 +8,15 @@ from ipusim.report.perfetto import write_trace
 from ipusim.report.ranges import time_range
 from ipusim.report.repricing import reprice
 from ipusim.report.scaling_study import scaling
-from ipusim.report.sweep_plot import plot_sweep
 from ipusim.report.sweeping import sweep
 from ipusim.report.text import compare, summarise
 from ipusim.runtime.records import Record
 
 __all__ = [
+    "Chart",
     "Fit",
     "Record",
+    "charts",
     "compare",
     "dump",
     "fit",

@@ -56,7 +56,7 @@ class Habits:
 
 def observe(config: dict[str, Any], machine: Machine) -> Habits:
     """The habits of a config's solver, from the start of its solve of a small one-dimensional Laplacian."""
-    method = {key: config[key] for key in ("solver", "benchmark") if key in config}
+    method: dict[str, Any] = {key: config[key] for key in ("solver", "benchmark") if key in config}
     A = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(_TRIAL_ROWS, _TRIAL_ROWS))
     roomy = Machine.load(machine, ipus=None, tile_bytes=_ROOMY_TILE_BYTES)
     program = build_program(A, None, method, tiles=_TRIAL_TILES, machine=roomy, partition="blocks")

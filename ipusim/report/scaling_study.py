@@ -147,7 +147,7 @@ def _plan(
             series = _Series(name, config, machine, observe(config.document(), machine))
             for count in own_counts:
                 matrix, label = user_matrix(_grown(base, count), config) if weak else (base, problem)
-                row = {"config": name, "machine": machine.name, "scaling": "weak" if weak else "strong"}
+                row: Row = {"config": name, "machine": machine.name, "scaling": "weak" if weak else "strong"}
                 row |= {"problem": printable(label), "rows": matrix.shape[0]}
                 row |= {"ipus": count, "tiles": count * machine.tiles_per_ipu}
                 sizes.append(_Size(series, matrix, row))

@@ -142,12 +142,12 @@ def _config_name(config: ConfigLike) -> str:
     return "automatic" if config is None else "config"
 
 
-def named_configs(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | None) -> Mapping[str, ConfigLike]:
+def named_configs(configs: Sequence[ConfigLike] | Mapping[str, ConfigLike] | ConfigLike) -> Mapping[str, ConfigLike]:
     """Configs by name, from a dictionary of them, a list, or a single one."""
     is_document = isinstance(configs, Mapping) and any(key in configs for key in ("type", "solver", "extends"))
     if isinstance(configs, Mapping) and not is_document:
         return configs
-    listed = [configs] if isinstance(configs, str | Path | Mapping | None) else configs
+    listed = [configs] if isinstance(configs, str | Path | Mapping | RunConfig | None) else configs
     return dict(zip(config_names(listed), listed, strict=True))
 
 

@@ -121,7 +121,7 @@ def _cycles(heading: str, rows: list[tuple[str, views.Row]], total: int) -> str:
 
 def _measures(heading: str, comparison: Comparison, measures: list[Measure]) -> str:
     has_ratios = any(measure.ratio is not None for measure in measures)
-    lines = [(heading, *comparison.labels, "Ratio" if has_ratios else "")]
+    lines: list[tuple[str, ...]] = [(heading, *comparison.labels, "Ratio" if has_ratios else "")]
     for measure in measures:
         ratio = "" if measure.ratio is None else f"{measure.ratio:.3f}"
         lines.append((measure.label, *measure.shown(), ratio))
