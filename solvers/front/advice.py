@@ -48,8 +48,11 @@ def for_failure(status: Status, config: RunConfig, A: HostMatrix) -> str:
     solvers = list(_all_solvers(config.solver))
     types = {solver.type for solver in solvers}
     traits = inspect(A)
-    if status != Status.ZERO_PIVOT and "CG" in types and not traits.symmetric:
-        return "CG needs a symmetric matrix, and this one is not. Use PBiCGStab or GMRES."
+    symmetric_only = sorted(types & {"CG", "MINRES", "PipelinedCG", "SingleReductionCG"})
+    if status != Status.ZERO_PIVOT and symmetric_only and not traits.symmetric:
+        return f"{symmetric_only[0]} needs a symmetric matrix, and this one is not. Use PBiCGStab or GMRES."
+    if status == Status.BREAKDOWN and "MINRES" in types and len(types - {"IterativeRefinement"}) > 1:
+        return "MINRES needs a symmetric definite preconditioner. Leave this one out, or use GMRES."
 
     needs_matching = traits.weak_diagonal and not traits.symmetric
     has_strict_ilu = any(getattr(solver, "pivots", None) == "strict" for solver in solvers)

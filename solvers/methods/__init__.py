@@ -1,6 +1,20 @@
 """The solvers, one to a file, and what they are built from. Importing a module registers its solver."""
 
-from . import bicgstab, cg, chebyshev, gauss_seidel, gmres, ilu, jacobi, multigrid, refinement, restarter
+from . import (
+    bicgstab,
+    cg,
+    chebyshev,
+    gauss_seidel,
+    gmres,
+    ilu,
+    jacobi,
+    minres,
+    multigrid,
+    pipelined_cg,
+    refinement,
+    restarter,
+    single_reduction_cg,
+)
 
 __all__ = [
     "bicgstab",
@@ -10,7 +24,10 @@ __all__ = [
     "gmres",
     "ilu",
     "jacobi",
+    "minres",
     "multigrid",
+    "pipelined_cg",
     "refinement",
     "restarter",
+    "single_reduction_cg",
 ]
