@@ -15,6 +15,7 @@ _SEPARATORS = (";", "\t", "|", SPACES, COMMAS)  # on a tie the earlier wins, as 
 COMMENT = re.compile(r"^\s*%.*|\s%\s*\w.*|(?<!\S)#(?![A-Z/0]+[!?]|N/A).*")
 _DECORATION = re.compile(r"^\s*(```.*|\[+)|\]+[,;]?\s*$|\x1a")
 _MATLAB_POSITION = re.compile(r"^\s*\((\d+),\s*(\d+)\)")  # how MATLAB displays a sparse entry: (2,1)  -0.5
+_GROUPING_SPACE = re.compile(r"\d[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]\d{3}")
 _WORD = re.compile(r'"[^"]*"|\S+')
 
 
@@ -47,8 +48,18 @@ def find_dialect(lines: Sequence[str], hints: Hints) -> Dialect:
     def cells(separator: str) -> list[str]:
         return [cell for line in lines for cell in Dialect(separator).split(line)]
 
-    separator = max(_SEPARATORS, key=lambda separator: sum(map(is_number, cells(separator))))
+    # Between tabs, a space that does not break groups thousands.
+    only_tabs = any("\t" in line for line in lines) and not any(" " in line for line in lines if line[:1].isdigit())
+    has_grouping = only_tabs and any(_GROUPING_SPACE.search(line) for line in lines)
+    candidates = ["\t"] if has_grouping else _SEPARATORS
+    separator = max(candidates, key=lambda separator: sum(map(is_number, cells(separator))))
     return Dialect(separator, find_spelling(cells(separator), hints))
+
+
+def counts_up(cells: list[str]) -> bool:
+    """Whether the cells are 0, 1, 2 and so on, or 1, 2, 3."""
+    counting = [str(k) for k in range(len(cells) + 1)]
+    return cells in (counting[:-1], counting[1:])
 
 
 def is_number(cell: str) -> bool:

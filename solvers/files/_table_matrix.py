@@ -227,6 +227,6 @@ def _shape(rows: int, columns: int, table: Table, hints: Hints) -> tuple[int, in
         raise InputError(
             f"{table.name}: the first line gives the size {' '.join(map(str, table.sizes))}, but "
             f"{len(table.numbers):,} entries follow, which reach to row {rows:,} and column {columns:,}. "
-            "Check that the file is complete."
+            "Check that the file is complete. If that line is an entry, its value is missing: fill the empty cell."
         )
     return shape

@@ -7,7 +7,7 @@ import numpy as np
 
 from ipusim.errors import InputError
 
-from ._cells import COMMENT
+from ._cells import COMMENT, counts_up
 from ._checks import at_line
 from ._numbers import parse_number, quote, to_float, to_number
 
@@ -15,6 +15,7 @@ _PADDING = " \t\N{NO-BREAK SPACE},;\"'[]\x1a"
 _SEPARATOR = re.compile(r"""["']?(?:\s*[,;]\s*|\s+)["']?""")
 _UNNAMED_FIRST_COLUMN = re.compile(r'(""|)[,;\t][^,;\t]+[,;\t]*')
 _BARE_FRACTION = re.compile(r'[ "]*,0*[1-9]\d*[ "]*')
+_UNIT = re.compile(r"-|\(\D.*\)")
 _MISSING = {"na", "n/a", "null", "none"}
 
 _Lines = list[tuple[int, str]]  # each with its number in the file
@@ -26,6 +27,8 @@ def parse_column(raw_lines: list[str], name: str, rows: int) -> np.ndarray:
         body = [(number, field) for number, row in body for field in _split_row(row)]
     elif len(body) == rows + 1 and body[0][1] == "0" and all("." in text for _, text in body[1:]):
         del body[0]  # the title that pandas gives to a series without a name
+    elif len(body) == rows + 1 and headings and _UNIT.fullmatch(body[0][1]):
+        del body[0]
     values = [_parse_cell(text, name, number) for number, text in body]
     if len(values) == rows:
         return np.array(values)
@@ -52,6 +55,8 @@ def _split_headings(raw_lines: list[str], name: str) -> tuple[_Lines, _Lines]:
     start = max(len(headings), 1)
     if len(lines) > start and _has_row_labels(raw_lines, lines[start - 1 :]):
         return lines[:start], [(number, _without_label(text, name, number)) for number, text in lines[start:]]
+    if len(lines) > 1 and raw_lines[0].strip() == '""' and counts_up([text for _, text in lines]):
+        raise InputError(f"{name}: the file has only the row numbers of pandas or R. The column of values is missing.")
     return headings, lines[len(headings) :]
 
 
@@ -75,8 +80,7 @@ def _has_row_labels(raw_lines: list[str], lines: _Lines) -> bool:
     if widest > 2 or not matches(heading):
         return False
     labels = [_SEPARATOR.split(row.lstrip(" \"'"))[0] for row in rows]
-    from_zero = [str(k) for k in range(len(rows) + 1)]
-    return labels in (from_zero[:-1], from_zero[1:])
+    return counts_up(labels)
 
 
 def _without_label(text: str, name: str, line: int) -> str:

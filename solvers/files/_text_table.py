@@ -1,14 +1,14 @@
 """A table in a text or CSV file: finding the headings, and the columns that hold numbers."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from statistics import median_high
 from typing import IO
 
 from ipusim.errors import InputError
 
-from ._cells import COMMAS, Dialect, find_dialect, is_number
+from ._cells import COMMAS, Dialect, counts_up, find_dialect, is_number
 from ._checks import at_line
 from ._hints import Hints, settle_with
 from ._lines import read_blocks
@@ -109,12 +109,11 @@ def _numbers_the_columns(lines: list[_Line], name: str, hints: Hints) -> bool:
     """Whether the first line is a heading such as ',0,1,2' or '0,1,2', which pandas gives to unnamed columns."""
     first, *others = lines
     titles = [cell for cell in first.cells if cell]
-    counting = [str(k) for k in range(len(titles) + 1)]
-    if not first.cells[0] and all(line.cells[0] for line in others) and titles in (counting[:-1], counting[1:]):
+    if not first.cells[0] and all(line.cells[0] for line in others) and counts_up(titles):
         return True
     if hints & {"header", "no-header"}:
         return "header" in hints
-    if titles != counting[:-1] or len(titles) < 2:
+    if len(titles) < 2 or titles[0] != "0" or not counts_up(titles):
         return False
     if all("." in cell for cell in others[0].cells):  # the values have points, and this line has none
         return True
@@ -142,8 +141,12 @@ def _find_titles(
     naming = [cells for cells in commented + headings if {"row", "column"} <= find_roles(cells, name).keys()]
     fitting = [cells for cells in headings if len(cells) >= width - 1 and sum(map(bool, cells)) >= min(2, width - 1)]
     # Of several lines, the fullest has the titles. The others give a caption, groups or units.
-    titles = naming[-1] if naming else max(reversed(fitting), key=lambda cells: sum(map(bool, cells)), default=[])
+    titles = naming[-1] if naming else max(reversed(fitting), key=_count_words, default=[])
     return ["", *titles] if _lacks_title_of_labels(titles, body, dialect) else titles
+
+
+def _count_words(cells: list[str]) -> int:
+    return sum(any(map(str.isalnum, cell)) for cell in cells)
 
 
 def _lacks_title_of_labels(titles: list[str], body: list[_Line], dialect: Dialect) -> bool:
@@ -153,13 +156,16 @@ def _lacks_title_of_labels(titles: list[str], body: list[_Line], dialect: Dialec
     labels = [line.cells[0] for line in body]
     if body[0].text.lstrip().startswith('"'):
         return len(set(labels)) == len(labels) and not body[0].text.rstrip().endswith('"')
-    counting = [str(k) for k in range(len(labels) + 1)]
-    is_numbered = labels in (counting[:-1], counting[1:]) and len(titles) > 1
+    is_numbered = counts_up(labels) and len(titles) > 1
     return dialect.separator != COMMAS and (is_numbered or not any(map(is_number, labels)))
 
 
 def _choose_columns(titles: list[str], body: list[_Line], name: str, hints: Hints) -> Columns:
     usual_width = median_high(len(line.cells) for line in body)
+    if titles and usual_width == len(titles) + 1 and len(body) > 2 and counts_up(_column(body, len(titles))):
+        named = [_Line(line.number, line.text, line.cells[: len(titles)]) for line in body]
+        columns = _choose_columns(titles, named, name, hints)  # the last column, which has no title, numbers the lines
+        return replace(columns, ignored=[*columns.ignored, len(titles)], width=usual_width)
     roles = find_roles(titles, name)
     if {"row", "column", "value"} <= roles.keys() and "dense" not in hints:
         read = sorted(roles.values())

@@ -13,7 +13,7 @@ _ROLES = {
     "value": re.compile("values?|vals?|data|v|x|s|aij|entry|coeff?|coefficient|re|real|realpart"),
     "imaginary": re.compile("im|imag|imaginary|imagpart|imaginarypart"),
 }
-_LABEL = re.compile("|unnamed|index|id|indexlevel|rownames?")
+_LABEL = re.compile("unnamed|index|id|indexlevel|rownames?")
 
 
 def find_roles(titles: Sequence[str], name: str) -> dict[str, int]:
@@ -38,7 +38,7 @@ def find_roles(titles: Sequence[str], name: str) -> dict[str, int]:
 
 def titles_labels(title: str) -> bool:
     """Whether a first column with this title only labels the lines, as the index of pandas and R does."""
-    return not title.strip().isdigit() and _LABEL.fullmatch(_letters(title)) is not None and title.isascii()
+    return title.strip() in ("", "#") or _LABEL.fullmatch(_letters(title)) is not None
 
 
 def _letters(title: str) -> str:

@@ -95,3 +95,23 @@ def test_written_columns_are_exact(tmp_path, name, peer):
     write_vector(tmp_path / name, x)
     assert np.array_equal(peer(tmp_path / name), x)
     assert np.array_equal(read_vectors(tmp_path / name, 5), x)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("wind,snow\n-,-\n1.5,2\n3,4\n5,6\n", [[1.5, 2], [3, 4], [5, 6]]),
+        ("load\n-\n1.5\n3\n5\n", [1.5, 3, 5]),
+        ("load\n(kN)\n1.5\n3\n5\n", [1.5, 3, 5]),
+        ("load,\n1.5,0\n3.5,1\n5.5,2\n", [1.5, 3.5, 5.5]),
+    ],
+)
+def test_units_and_row_numbers_are_no_values_and_hide_none(tmp_path, text, expected):
+    (tmp_path / "b.csv").write_text(text)
+    assert read_vectors(tmp_path / "b.csv", 3).tolist() == expected
+
+
+def test_row_numbers_alone_are_refused(tmp_path):
+    (tmp_path / "b.csv").write_text('""\n0\n1\n2\n')
+    with pytest.raises(InputError, match="only the row numbers"):
+        read_vectors(tmp_path / "b.csv", 3)
