@@ -99,10 +99,13 @@ class _Facts(NamedTuple):
 
 
 def spread_stage(
-    workers: Workers, name: str, work: Callable[[int], tuple[Brief, Arrays]], count: int
+    workers: Workers, name: str, work: Callable[[int], tuple[Brief, Arrays]], count: int, narrow: bool = True
 ) -> tuple[list[Brief], dict[str, Spread]]:
-    """A stage whose bulk is named arrays. Gives the briefs, and for each name the arrays of all blocks as one."""
-    described, blocks = workers.run(name, partial(_described, work, not workers.in_process), count)
+    """A stage whose bulk is named arrays. Gives the briefs, and for each name the arrays of all blocks as one.
+
+    With `narrow`, pieces that go to Plasma take as few bytes there as hold them exactly.
+    """
+    described, blocks = workers.run(name, partial(_described, work, narrow and not workers.in_process), count)
     spreads = {}
     for key in described[0][1]:
         facts = [of_block[key] for _, of_block in described]
@@ -135,12 +138,19 @@ def _described(
     return (brief, facts), stored
 
 
+def is_float32(values: np.ndarray | Spread) -> bool:
+    """Whether float32 holds all these values exactly."""
+    if isinstance(values, Spread):
+        return values.is_float32
+    # Most arrays show at once that it does not.
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(part, part.astype(np.float32, copy=False)) for part in (values[:1000], values))
+
+
 def narrowed(array: np.ndarray) -> np.ndarray:
     """The same values in the narrowest type that holds them exactly."""
     if array.dtype == np.float64:
-        with np.errstate(over="ignore"):
-            single = array.astype(np.float32)
-        return single if np.array_equal(single, array) else array
+        return array.astype(np.float32) if is_float32(array) else array
     if array.dtype.kind in "iu" and array.min(initial=0) >= 0:
         narrowest = np.min_scalar_type(array.max(initial=0))
         return array.astype(narrowest) if narrowest.itemsize < array.itemsize else array

@@ -76,7 +76,8 @@ def from_csr_order(A: Structure, host: TiledCsr, data: Tensor) -> Entries:
     """The entries whose values are in the order of the host matrix's `data`."""
     entries = unwritten_entries(A, data.dtype, data.name)
     diagonal, local, boundary = entries.parts
-    places = host.split.diagonal_entries(host.matrix)
+    places = host.split.diagonal_entries
+    assert places is not None
     if np.all(places >= 0):
         diagonal[...] = data[places]
     else:
@@ -92,7 +93,8 @@ def rows_moved(entries: Entries, source: TiledCsr, row_order: np.ndarray, A: Str
     """The entries of A, whose row i is row `row_order[i]` of the source."""
     # For each of the source's stored entries, its place in the three parts laid end to end.
     split = source.split
-    origins = np.concatenate([split.diagonal_entries(source.matrix), split.local_entries, split.boundary_entries])
+    assert split.diagonal_entries is not None
+    origins = np.concatenate([split.diagonal_entries, split.local_entries, split.boundary_entries])
     places = np.empty(source.matrix.nnz, np.int64)
     places[origins[origins >= 0]] = np.flatnonzero(origins >= 0)
     starts = source.matrix.indptr

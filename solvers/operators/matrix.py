@@ -234,12 +234,12 @@ class Matrix(Structure):
         self.scaling = scaling or self.scaling
         yield from self.replace_host(old.with_values(on_pattern(as_matrix(source), old.matrix)))
 
-    def replace_host(self, tiled: TiledCsr) -> Updates:
+    def replace_host(self, tiled: TiledMatrix) -> Updates:
         """`reload` for a matrix that is known to have the same patterns."""
         self._host = tiled
         yield from self.updates(tiled.values())
         if self._transpose is not None:
-            transposed = self._transpose._changeable_host().with_values(tiled.matrix.T.tocsr())
+            transposed = self._transpose._changeable_host().with_values(tiled.stored().matrix.T.tocsr())
             self._transpose._host = transposed
             yield from self._transpose.updates(transposed.values())
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ipusim.dsl import DType, Tensor, copy_blocks, counts, empty, tensor
+from ipusim.dsl import DType, Source, Tensor, copy_blocks, counts, empty, tensor
 from ipusim.ir.sources import PatternSource, Ragged
 from ipusim.ir.types import smallest_index_type
+from ipusim.runtime.spread import Spread, SpreadSource
 
 from ..tiling.patterns import Patterns, Rows
 from ..tiling.schedule import Schedule, level_schedule
@@ -103,7 +104,9 @@ class Structure(LinearMap):
         # Persistent, because the first use may be inside a loop, and the tensor is to outlive that.
         return tensor(data, dtype, counts(sizes), f"{self.name} {name}", shape=(int(sizes.sum()),), persistent=True)
 
-    def source(self, arrays: Ragged, dtype: DType) -> np.ndarray | PatternSource:
+    def source(self, arrays: Ragged, dtype: DType) -> np.ndarray | Source:
+        if isinstance(arrays.data, Spread):
+            return SpreadSource(arrays.data, arrays.offsets, dtype)
         stored = dtype.encode(arrays.data)
         if self.patterns.pattern_of_tile is None:
             return stored

@@ -40,7 +40,9 @@ def index_type(largest: int) -> type[np.signedinteger]:
     return np.int32 if largest < 2**31 else np.int64
 
 
-def unchecked_csr(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+def unchecked_csr(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
     """A matrix of these very arrays. SciPy's constructor would scan them, and copy those that are views."""
     matrix = sparse.csr_array((0, 0), dtype=data.dtype)
     matrix.data = data

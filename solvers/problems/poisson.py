@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ipusim.backends.host_loops import compiled
 from ipusim.errors import InputError
 from ipusim.host_limits import available_memory
 
@@ -63,6 +64,16 @@ class Poisson:
         field = np.asarray(x, np.float64).reshape(self.cells)
         return _stencil(field, np.subtract).ravel()
 
+    def rows(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, the columns and the row pointers of these rows."""
+        room = 7 * len(chosen)
+        index = np.int32 if max(room, self.shape[0]) < 2**31 else np.int64
+        values = np.full(room, NEIGHBOUR)
+        columns = np.empty(room, index)
+        starts = np.zeros(len(chosen) + 1, index)
+        _stencil_rows(np.ascontiguousarray(chosen, np.int64), *self.cells, values, columns, starts)
+        return values[: starts[-1]], columns[: starts[-1]], starts
+
     def slab_products(
         self, x: np.ndarray, dtype: type[np.floating], cells: int
     ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -105,3 +116,39 @@ def _stencil(field: np.ndarray, combine: np.ufunc) -> np.ndarray:
         combine(target[1:], source[:-1], out=target[1:])
         combine(target[:-1], source[1:], out=target[:-1])
     return result
+
+
+@compiled
+def _stencil_rows(
+    rows: np.ndarray, nz: int, ny: int, nx: int, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
+) -> None:
+    """`values` come filled with the neighbours' value."""
+    end = 0
+    plane = nx * ny
+    for k in range(len(rows)):
+        row = rows[k]
+        z = row // plane
+        y = (row - z * plane) // nx
+        x = row - z * plane - y * nx
+        if z > 0:
+            columns[end] = row - plane
+            end += 1
+        if y > 0:
+            columns[end] = row - nx
+            end += 1
+        if x > 0:
+            columns[end] = row - 1
+            end += 1
+        columns[end] = row
+        values[end] = DIAGONAL
+        end += 1
+        if x < nx - 1:
+            columns[end] = row + 1
+            end += 1
+        if y < ny - 1:
+            columns[end] = row + nx
+            end += 1
+        if z < nz - 1:
+            columns[end] = row + plane
+            end += 1
+        starts[k + 1] = end

@@ -1,14 +1,18 @@
-"""From a partition to storage order, and from a stored matrix to its tile-local form."""
+"""From a partition to storage order."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
 
-from ipusim.ir.layout import Blocks, expand_ranges, offsets_of
+from ipusim.backends.host_loops import compiled
+from ipusim.ir.layout import offsets_of
+from ipusim.runtime.stages import Held, Workers
 
-from .patterns import Patterns, Values, compress_rows, segment_numbers, segment_starts
+from ..problems.blocks import RowBlocks, blocks_of, even_bounds, index_type
+from .patterns import segment_numbers
+from .slabs import Places
 
 _MASK_BITS = 62
 
@@ -19,94 +23,136 @@ class Distribution:
 
     order: np.ndarray
     counts: np.ndarray
+    _held: dict[bool, Places] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
-    def for_matrix(A: sparse.csr_array, owners: np.ndarray, tiles: int) -> "Distribution":
+    def for_matrix(A: sparse.csr_array | RowBlocks, owners: np.ndarray, tiles: int) -> "Distribution":
         """Interior rows first, then separators grouped by the set of tiles that read them.
 
         A neighbour then reads a few contiguous blocks. The groups follow a Gray code, which joins many of those.
         """
-        rows = A.shape[0]
-        readers = np.repeat(owners, np.diff(A.indptr))
-        crossing = readers != owners[A.indices]
-        separators, readers = A.indices[crossing], readers[crossing]
-        links, link_of_entry = np.unique(owners[separators] * tiles + readers, return_inverse=True)
-        neighbour_number = np.arange(len(links)) - np.searchsorted(links, links // tiles * tiles)
-        groups = np.zeros(rows, np.int64)
-        np.bitwise_or.at(groups, separators, 1 << (neighbour_number[link_of_entry] % _MASK_BITS))
-        for shift in (1, 2, 4, 8, 16, 32):
-            groups ^= groups >> shift
-        return Distribution(np.lexsort((groups, owners)), np.bincount(owners, minlength=tiles))
+        blocks = blocks_of(A)
+        workers = blocks.workers
+        counts = np.bincount(owners, minlength=tiles)
+        held = workers.hold(np.ascontiguousarray(owners, np.int32))
+        ranges, readings = workers.run("find halos", partial(_readings, blocks, held), blocks.count)
+        edges = even_bounds(offsets_of(counts), blocks.count)
+        ordering = partial(_order_tiles, held, list(zip(ranges, readings, strict=True)), edges, tiles)
+        return Distribution(np.concatenate(workers.ask("order rows", ordering, len(edges) - 1)), counts)
 
     @cached_property
     def positions(self) -> np.ndarray:
-        positions = np.empty(len(self.order), np.int64)
-        positions[self.order] = np.arange(len(self.order))
-        return positions
+        return _inverse(self.order)
 
     @cached_property
     def owners(self) -> np.ndarray:
         return segment_numbers(self.counts)[self.positions]
 
     def ranks(self) -> np.ndarray:
-        ranks = np.empty(len(self.order), np.int64)
-        ranks[np.lexsort((self.order, segment_numbers(self.counts)))] = np.arange(len(self.order))
-        return ranks - segment_starts(self.counts)
+        return ranks_within(self.order, self.counts)
+
+    def places(self, workers: Workers) -> Places:
+        if workers.in_process not in self._held:
+            order = workers.hold(self.order)
+            (positions,) = workers.make("invert the order", lambda _: _inverse(order.get()), 1)
+            self._held[workers.in_process] = Places(self.counts, order, positions)
+        return self._held[workers.in_process]
 
 
-class SplitMatrix:
-    """The patterns of a CSR matrix with sorted columns, and the way to its values in their order.
-
-    With no distribution of the `columns`, the matrix is square and its diagonal is kept apart.
-    """
-
-    def __init__(self, A: sparse.csr_array, rows: Distribution, columns: Distribution | None = None) -> None:
-        self._diagonal_order = rows.order if columns is None else None
-        columns = columns or rows
-        lengths = np.diff(A.indptr)[rows.order]
-        entries = expand_ranges(A.indptr[rows.order], lengths)
-        row, position = segment_numbers(lengths), columns.positions[A.indices[entries]]
-        if self._diagonal_order is not None:
-            beside = row != position
-            entries, row, position = entries[beside], row[beside], position[beside]
-
-        tile = segment_numbers(rows.counts)[row]
-        column = position - offsets_of(columns.counts)[tile]
-        in_halo = (column < 0) | (column >= columns.counts[tile])
-        width = A.shape[1]
-        cells, cell_of_entry = np.unique(tile[in_halo] * width + position[in_halo], return_inverse=True)
-        halo_counts = np.bincount(cells // width, minlength=len(rows.counts))
-        column[in_halo] = cell_of_entry - offsets_of(halo_counts)[tile[in_halo]]
-
-        local, boundary, boundary_rows = compress_rows(rows.counts, row, column, in_halo)
-        self.patterns = Patterns(local, boundary, boundary_rows, halo_counts, _runs(cells % width), rows.ranks())
-        # For each value of these two parts, its place in the matrix's `data`.
-        self.local_entries = entries[~in_halo]
-        self.boundary_entries = entries[in_halo]
-
-    def values(self, A: sparse.csr_array) -> Values:
-        """The values of a matrix that has the same stored positions as the first."""
-        diagonal = None if self._diagonal_order is None else A.diagonal()[self._diagonal_order]
-        return Values(diagonal, A.data[self.local_entries], A.data[self.boundary_entries])
-
-    def diagonal_entries(self, A: sparse.csr_array) -> np.ndarray:
-        """For each row in storage order, the place of its diagonal entry in A's `data`, or -1 if it stores none."""
-        on_diagonal = np.flatnonzero(segment_numbers(np.diff(A.indptr)) == A.indices)
-        places = np.full(A.shape[0], -1)
-        places[A.indices[on_diagonal]] = on_diagonal
-        return places[self._diagonal_order]
-
-    def data(self, A: sparse.csr_array, values: Values) -> np.ndarray:
-        """The opposite of `values`: the `data` of a matrix with A's positions and these values."""
-        data = np.zeros(A.nnz)
-        data[self.local_entries] = values.local
-        data[self.boundary_entries] = values.boundary
-        if values.diagonal is not None:
-            places = self.diagonal_entries(A)
-            data[places[places >= 0]] = values.diagonal[places >= 0]
-        return data
+def ranks_within(elements: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each element's place among those of its tile, if they were sorted."""
+    ranks = np.empty(len(elements), np.int32)
+    _count_off(np.argsort(elements), segment_numbers(counts), np.zeros(len(counts), np.int64), ranks)
+    return ranks
 
 
-def _runs(sources: np.ndarray) -> Blocks:
-    first = np.flatnonzero(np.diff(sources, prepend=-2) != 1)
-    return Blocks(sources[first], first, np.diff(first, append=len(sources)))
+def _inverse(order: np.ndarray) -> np.ndarray:
+    positions = np.empty(len(order), index_type(len(order)))
+    positions[order] = np.arange(len(order), dtype=positions.dtype)
+    return positions
+
+
+def _readings(A: RowBlocks, owners: Held[np.ndarray], number: int) -> tuple[range, tuple[np.ndarray, np.ndarray]]:
+    """The rows that a block's rows read from other tiles, each with a tile that reads it. First, their own tiles."""
+    block = A.block(number)
+    tiles = owners.get()
+    separators = np.empty(block.nnz, index_type(len(tiles)))
+    readers = np.empty(block.nnz, np.int32)
+    last_readers = np.zeros(len(tiles), np.int32)
+    indices = np.ascontiguousarray(block.indices)
+    found = _find_readings(block.indptr, indices, A.span(number).start, tiles, last_readers, separators, readers)
+    senders = tiles[separators[:found]]
+    extent = range(senders.min(), senders.max() + 1) if found else range(0)
+    return extent, (separators[:found].copy(), readers[:found].copy())
+
+
+def _order_tiles(
+    owners: Held[np.ndarray],
+    readings: list[tuple[range, Held[tuple[np.ndarray, np.ndarray]]]],
+    edges: np.ndarray,
+    tiles: int,
+    number: int,
+) -> np.ndarray:
+    """One slab's part of the order."""
+    first, stop = edges[number : number + 2]
+    tile_of = owners.get()
+    rows = np.flatnonzero((first <= tile_of) & (tile_of < stop))
+    all_separators = [np.zeros(0, np.int64)]
+    all_links = [np.zeros(0, np.int64)]
+    for extent, held in readings:
+        if extent.start < stop and first < extent.stop:
+            separators, readers = held.get()
+            senders = tile_of[separators].astype(np.int64)
+            here = (first <= senders) & (senders < stop)
+            all_separators.append(separators[here])
+            all_links.append(senders[here] * tiles + readers[here])
+    link_of_reading = np.concatenate(all_links)
+
+    # A tile's neighbours are numbered in ascending order, and a row has a bit for each of those that read it.
+    links = np.unique(link_of_reading)
+    neighbour_numbers = np.arange(len(links)) - np.searchsorted(links, links // tiles * tiles)
+    bits = 1 << (neighbour_numbers % _MASK_BITS)
+    masks = np.zeros(len(tile_of), np.int64)
+    _set_bits(np.concatenate(all_separators), bits[np.searchsorted(links, link_of_reading)], masks)
+    groups = masks[rows]
+    for shift in (1, 2, 4, 8, 16, 32):
+        groups ^= groups >> shift
+    return rows[np.lexsort((groups, tile_of[rows]))].astype(index_type(len(tile_of)))
+
+
+@compiled
+def _find_readings(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    first_row: int,
+    owners: np.ndarray,
+    last_readers: np.ndarray,
+    separators: np.ndarray,
+    readers: np.ndarray,
+) -> int:
+    """`last_readers`, which counts tiles from 1, spares most repeats. The rest do no harm."""
+    found = 0
+    for row in range(len(indptr) - 1):
+        reader = owners[first_row + row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            column = indices[entry]
+            if owners[column] != reader and last_readers[column] != reader + 1:
+                last_readers[column] = reader + 1
+                separators[found] = column
+                readers[found] = reader
+                found += 1
+    return found
+
+
+@compiled
+def _set_bits(rows: np.ndarray, bits: np.ndarray, masks: np.ndarray) -> None:
+    for k in range(len(rows)):
+        masks[rows[k]] |= bits[k]
+
+
+@compiled
+def _count_off(ascending: np.ndarray, tiles: np.ndarray, seen: np.ndarray, ranks: np.ndarray) -> None:
+    for k in range(len(ascending)):
+        position = ascending[k]
+        ranks[position] = seen[tiles[position]]
+        seen[tiles[position]] += 1

@@ -2,15 +2,21 @@
 
 Tiles with the same local structure share one *pattern*, and the arrays here hold each pattern once, one after another.
 For a matrix from a file every tile is its own pattern. A grid has a few dozen, however many tiles it covers.
+
+After a set-up on Ray, each array with an element for every row or entry is a `Spread`, whose pieces stay in Plasma.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ipusim.ir.layout import Blocks, offsets_of
 from ipusim.ir.sources import Ragged
+from ipusim.runtime.spread import is_float32
+from ipusim.runtime.stages import THREADS, Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +42,44 @@ class Rows:
     def per_entry(self, values: np.ndarray) -> Ragged:
         return Ragged(values, self.entry_counts)
 
+    def of_patterns(self, first: int, stop: int) -> "Rows":
+        rows = slice(*offsets_of(self.counts)[[first, stop]])
+        entries = slice(*offsets_of(self.entry_counts)[[first, stop]])
+        return Rows(self.counts[first:stop], self.lengths[rows], self.columns[entries])
+
+
+@dataclass(frozen=True, eq=False)
+class JoinedRows(Rows):
+    """The rows of several slabs, which have worked out what the tiles need. So nobody has to go through them all."""
+
+    known_entry_counts: np.ndarray
+    known_starts: np.ndarray
+
+    @staticmethod
+    def of(arrays: Mapping[str, Any], name: str, counts: np.ndarray, entry_counts: np.ndarray) -> "JoinedRows":
+        """From the joined `row_arrays` of the slabs."""
+        lengths, columns, starts = (arrays[f"{name} {part}"] for part in ("lengths", "columns", "starts"))
+        return JoinedRows(counts, lengths, columns, entry_counts, starts)
+
+    @cached_property
+    def entry_counts(self) -> np.ndarray:
+        return self.known_entry_counts
+
+    def local_starts(self) -> Ragged:
+        return Ragged(self.known_starts, self.counts + (self.counts > 0))
+
+
+def row_arrays(rows: Rows, name: str) -> dict[str, np.ndarray]:
+    parts = {"lengths": rows.lengths, "columns": rows.columns, "starts": rows.local_starts().data.astype(np.int32)}
+    return {f"{name} {part}": array for part, array in parts.items()}
+
+
+class Sharing(NamedTuple):
+    """Who works on patterns, and the pattern at which each of their blocks begins."""
+
+    workers: Workers
+    edges: np.ndarray
+
 
 @dataclass(frozen=True, eq=False)
 class Values:
@@ -46,9 +90,7 @@ class Values:
     boundary: np.ndarray
 
     def are_float32(self) -> bool:
-        with np.errstate(over="ignore"):
-            parts = (self.diagonal, self.local, self.boundary)
-            return all(part is None or np.array_equal(part, part.astype(np.float32)) for part in parts)
+        return all(part is None or is_float32(part) for part in (self.diagonal, self.local, self.boundary))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +107,11 @@ class Patterns:
     ranks: np.ndarray
     """Each row's place among its tile's rows in the user's order."""
     pattern_of_tile: np.ndarray | None = None
+    sharing: Sharing | None = None
+
+    @property
+    def shared_out(self) -> Sharing:
+        return self.sharing or Sharing(THREADS, np.array([0, len(self.halo_counts)]))
 
     def on_tiles(self, counts: np.ndarray) -> np.ndarray:
         return counts if self.pattern_of_tile is None else counts[self.pattern_of_tile]

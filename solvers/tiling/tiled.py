@@ -12,15 +12,19 @@ from scipy import sparse
 from ipusim.documents import names_a_file
 from ipusim.errors import DoesNotFitError, InputError
 from ipusim.machine import Machine
+from ipusim.runtime.stages import THREADS, Workers
 
 from ..files import as_vector, read_vector
+from ..problems.blocks import Generated, RowBlocks, Whole, blocks_of
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix, has_same_pattern
 from ..words import counted
-from .distribution import Distribution, SplitMatrix
+from .distribution import Distribution
 from .grid import Grid
 from .partition import METHODS, checked_owners, partition_rows
 from .patterns import Patterns, Values
+from .slabs import Slabs
+from .splitting import SplitMatrix, split
 
 # A method's name, or each row's tile.
 Partition = str | np.ndarray
@@ -33,10 +37,15 @@ MAX_EMPTY_TILES = 500_000
 
 
 class TiledMatrix(ABC):
-    """The host's side of a matrix on tiles."""
+    """The host's side of a matrix on tiles. `blocks` are its rows in the user's order."""
 
-    matrix: HostMatrix
     patterns: Patterns
+    blocks: RowBlocks
+
+    @property
+    @abstractmethod
+    def matrix(self) -> HostMatrix:
+        """All of it in this process, unless it is generated."""
 
     @property
     @abstractmethod
@@ -52,22 +61,44 @@ class TiledMatrix(ABC):
 
 
 class TiledCsr(TiledMatrix):
-    """A stored matrix. With no distribution of the `columns`, it is square and its diagonal is kept apart."""
+    """A stored matrix. With no distribution of the `columns`, it is square and its diagonal is kept apart.
 
-    matrix: sparse.csr_array
+    With `single`, the tiles will need its values only in float32.
+    """
 
-    def __init__(self, matrix: sparse.csr_array, rows: Distribution, columns: Distribution | None = None) -> None:
-        self.matrix = matrix
-        self.split = SplitMatrix(matrix, rows, columns)
-        self.patterns = self.split.patterns
-        self._rows = rows
+    def __init__(
+        self,
+        matrix: sparse.csr_array | RowBlocks,
+        rows: Distribution,
+        columns: Distribution | None = None,
+        name: str = "A",
+        single: bool = False,
+    ) -> None:
+        self.blocks = blocks_of(matrix)
+        workers = self.blocks.workers
+        slabs = Slabs.of(self.blocks, rows.places(workers), (columns or rows).places(workers))
+        self.patterns, values = split(name, slabs, columns is None, single)
+        self._values: Values | None = values
+        self._sides = rows, columns
+        # Matrices with the same positions share the list, which the first that needs it fills.
+        self._splits: list[SplitMatrix] = []
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return self.blocks.tocsr()
 
     @property
     def distribution(self) -> Distribution:
-        return self._rows
+        return self._sides[0]
+
+    @property
+    def split(self) -> SplitMatrix:
+        if not self._splits:
+            self._splits.append(SplitMatrix(self.matrix, *self._sides))
+        return self._splits[0]
 
     def values(self) -> Values:
-        return self.split.values(self.matrix)
+        return self._values or self.split.values(self.matrix)
 
     def stored(self) -> "TiledCsr":
         return self
@@ -76,17 +107,24 @@ class TiledCsr(TiledMatrix):
         """A matrix that stores the same positions. It shares this one's patterns."""
         other = copy.copy(self)
         other.matrix = matrix
+        other.blocks = Whole(matrix)
+        other._values = None
         return other
 
 
 class TiledPoisson(TiledMatrix):
     """A generated matrix. Nothing of the size of the whole is built until it is asked for."""
 
-    def __init__(self, matrix: Poisson, machine: Machine, tiles: int) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Poisson, machine: Machine, tiles: int, workers: Workers = THREADS) -> None:
+        self._problem = matrix
+        self.blocks = Generated(matrix, workers)
         self.grid = Grid(matrix.cells, tiles, machine.tiles_per_ipu)
         _refuse_if_hopeless(self.grid.largest_box, tiles, machine)
         self.patterns = self.grid.patterns
+
+    @property
+    def matrix(self) -> Poisson:
+        return self._problem
 
     @cached_property
     def distribution(self) -> Distribution:
@@ -96,20 +134,44 @@ class TiledPoisson(TiledMatrix):
         return self.grid.values()
 
     def stored(self) -> TiledCsr:
-        return TiledCsr(self.matrix.tocsr(), self.distribution)
+        return TiledCsr(self.blocks, self.distribution)
 
 
-def place(A: HostMatrix, machine: Machine, tiles: int, partition: Partition | None) -> TiledMatrix:
+class LaidOut(TiledMatrix):
+    """A rectangular matrix of which the host keeps only what the tiles get, as of a multigrid transfer."""
+
+    def __init__(self, name: str, slabs: Slabs, single: bool) -> None:
+        self._name = name
+        self.patterns, self._values = split(name, slabs, False, single)
+
+    @property
+    def matrix(self) -> HostMatrix:
+        return self.stored().matrix
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.stored().distribution
+
+    def values(self) -> Values:
+        return self._values
+
+    def stored(self) -> TiledCsr:
+        raise InputError(f"The host does not keep the matrix '{self._name}'.")
+
+
+def place(
+    A: HostMatrix, machine: Machine, tiles: int, partition: Partition | None, workers: Workers = THREADS
+) -> TiledMatrix:
     """Partition a matrix: by default into boxes if it is generated, and with METIS if not."""
     check_room(A, machine, tiles)
     if isinstance(A, Poisson) and partition is None:
-        return TiledPoisson(A, machine, tiles)
-    stored = A.tocsr()
+        return TiledPoisson(A, machine, tiles, workers)
+    blocks = blocks_of(A, workers)
     if partition is None or isinstance(partition, str):
-        owners = partition_rows(stored, partition or "metis", tiles, machine.tiles_per_ipu)
+        owners = partition_rows(blocks.tocsr(), partition or "metis", tiles, machine.tiles_per_ipu)
     else:
         owners = checked_owners(partition, A.shape[0], tiles, "partition")
-    return TiledCsr(stored, Distribution.for_matrix(stored, owners, tiles))
+    return TiledCsr(blocks, Distribution.for_matrix(blocks, owners, tiles))
 
 
 def first_release_order(A: Poisson, machine: Machine, tiles: int) -> Distribution:

@@ -12,10 +12,11 @@ from ipusim.errors import InputError, RunError
 from ipusim.ir.layout import expand_ranges, offsets_of
 from ipusim.ir.sources import PatternSource, Ragged
 from ipusim.solvers.tiling import partition
-from ipusim.solvers.tiling.distribution import Distribution, SplitMatrix
+from ipusim.solvers.tiling.distribution import Distribution
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import checked_owners, partition_rows, score_partition
 from ipusim.solvers.tiling.schedule import level_schedule
+from ipusim.solvers.tiling.splitting import SplitMatrix
 
 quick = settings(max_examples=30)
 

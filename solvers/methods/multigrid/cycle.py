@@ -38,7 +38,8 @@ class Multigrid(Relaxation):
             raise InputError(f"'{self.path}': AMG cannot be part of another AMG's smoother.")
         context.did_on_host("multigrid hierarchy")
         self.coarse_type = scalar_type(self.dtype)
-        self.hierarchy = Hierarchy(self.A, config.strength_threshold, config.coarse_rows, context.changeable)
+        single = self.coarse_type == float32
+        self.hierarchy = Hierarchy(self.A, config.strength_threshold, config.coarse_rows, context.changeable, single)
         self.matrices = {name: Matrix.of(name, tiled, context.changeable) for name, tiled in self.hierarchy.parts()}
         # `updates` may be traced before the first cycle, and must know of all tensors by then.
         for matrix in self.matrices.values():

@@ -1,0 +1,1 @@
+"""The stages that build one level of smoothed aggregation for a scalar problem, slab by slab."""
