@@ -44,6 +44,10 @@ def dump(
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
     read_as: shared.ReadAs = None,
+    block_size: shared.BlockSize = None,
+    near_null_space: shared.NearNullSpace = None,
+    null_space: shared.NullSpace = None,
+    fields: shared.Fields = None,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = _DEFAULT_MACHINE,
     partition: shared.Partition = None,
@@ -61,7 +65,7 @@ def dump(
 
     shared.load_plugins(plugins)
     if source is not None and source.endswith(".py"):
-        problem = (matrix, poisson, rhs, x0, read_as, tiles, partition)
+        problem = (matrix, poisson, rhs, x0, read_as, tiles, partition, block_size, near_null_space, null_space, fields)
         if any(flag is not None for flag in problem) or machine != _DEFAULT_MACHINE:
             raise InputError(
                 f"{source} chooses its own problem, tiles and machine. Those flags are for a solver's config. "
@@ -72,6 +76,7 @@ def dump(
         if arguments or every:
             raise InputError("--all and further arguments are for a script, whose name ends in .py.")
         config = shared.problem_config(source, matrix, poisson, rhs, x0, read_as)
+        config = shared.with_hints(config, block_size, near_null_space, null_space, fields)
         config = config.model_copy(update={"profile_directory": None})
         programs = [build_program(None, None, config, tiles=tiles, machine=machine, partition=partition)]
 

@@ -33,6 +33,10 @@ def fit(
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
     read_as: shared.ReadAs = None,
+    block_size: shared.BlockSize = None,
+    near_null_space: shared.NearNullSpace = None,
+    null_space: shared.NullSpace = None,
+    fields: shared.Fields = None,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = "gc200",
     partition: shared.Partition = None,
@@ -51,6 +55,7 @@ def fit(
 
     shared.load_plugins(plugins)
     settings = shared.problem_config(config, matrix, poisson, rhs, x0, read_as)
+    settings = shared.with_hints(settings, block_size, near_null_space, null_space, fields)
     if profile:
         claim(profile)
     result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition, on_trial=_tell)

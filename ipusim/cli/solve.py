@@ -12,11 +12,15 @@ import typer
 from ipusim.cli.fit import record_overflow
 from ipusim.cli.run_flags import with_run_flags
 from ipusim.cli.solve_options import (
+    BlockSize,
     Config,
+    Fields,
     Grid,
     Guess,
     MachineName,
     MatrixFile,
+    NearNullSpace,
+    NullSpace,
     Partition,
     Plugins,
     ReadAs,
@@ -25,6 +29,7 @@ from ipusim.cli.solve_options import (
     load_plugins,
     option,
     problem_config,
+    with_hints,
 )
 from ipusim.documents import split_selection
 from ipusim.errors import DoesNotFitError, InputError, RunError
@@ -51,6 +56,10 @@ def solve(
     rhs: RightHandSide = None,
     x0: Guess = None,
     read_as: ReadAs = None,
+    block_size: BlockSize = None,
+    near_null_space: NearNullSpace = None,
+    null_space: NullSpace = None,
+    fields: Fields = None,
     rtol: Annotated[float | None, option("Stopping", help="Stop at this residual relative to b.", **_OF_CONFIG)] = None,
     atol: Annotated[float | None, option("Stopping", help="Stop at this norm of the residual.", **_OF_CONFIG)] = None,
     maxiter: Annotated[int | None, option("Stopping", help="The most outermost iterations.", **_OF_CONFIG)] = None,
@@ -75,8 +84,18 @@ def solve(
         check_vector_path(solution)
     load_plugins(plugins)
     settings = problem_config(config, matrix, poisson, rhs, x0, read_as)
+    settings = with_hints(settings, block_size, near_null_space, null_space, fields)
     if solution is not None:
-        _refuse_to_overwrite(solution, {"matrix": settings.matrix, "right-hand side": settings.b})
+        _refuse_to_overwrite(
+            solution,
+            {
+                "matrix": settings.matrix,
+                "right-hand side": settings.b,
+                "near-null space": settings.near_null_space,
+                "null space": settings.null_space,
+                "fields": settings.fields,
+            },
+        )
     if options["dashboard"]:
         options["step"] = options["step"] or _DASHBOARD_STEPS
     with ExitStack() as stack:

@@ -37,6 +37,16 @@ ReadAs = Annotated[
     str | None,
     option("Problem", metavar="WORD,...", help="Settle how an ambiguous file is read. Its refusal names the word."),
 ]
+BlockSize = Annotated[
+    int | None, option("Problem", metavar="N", min=1, help="Unknowns at each node.", show_default="detected")
+]
+NearNullSpace = Annotated[
+    str | None, option("Problem", metavar="FILE", help="Vectors for multigrid, such as rigid-body modes.")
+]
+NullSpace = Annotated[
+    str | None, option("Problem", metavar="constant|FILE", help="Null vectors, to project out of b and x.")
+]
+Fields = Annotated[str | None, option("Problem", metavar="FILE", help="Each row's field, counting from 0.")]
 Tiles = Annotated[
     int | None, option("Device", "-t", "--tiles", help="Tiles to use.", show_default="from the matrix's size")
 ]
@@ -67,6 +77,14 @@ def problem_config(
     if read_as is not None:
         flags["read_as"] = read_as
     return load_config(config).model_copy(update=flags)
+
+
+def with_hints(
+    config: "RunConfig", block_size: int | None, near_null_space: str | None, null_space: str | None, fields: str | None
+) -> "RunConfig":
+    """The config with the flags that describe the system's structure laid over it."""
+    flags = {"block_size": block_size, "near_null_space": near_null_space, "null_space": null_space, "fields": fields}
+    return config.model_copy(update={name: value for name, value in flags.items() if value is not None})
 
 
 def load_plugins(paths: list[Path] | None) -> None:

@@ -36,6 +36,10 @@ def sweep(
     rhs: shared.RightHandSide = None,
     x0: shared.Guess = None,
     read_as: shared.ReadAs = None,
+    block_size: shared.BlockSize = None,
+    near_null_space: shared.NearNullSpace = None,
+    null_space: shared.NullSpace = None,
+    fields: shared.Fields = None,
     tiles: Annotated[
         list[str] | None, option("Device", "-t", "--tiles", metavar="N,N,...", help="Numbers of tiles. Repeatable.")
     ] = None,
@@ -73,6 +77,7 @@ def sweep(
     settings = [
         shared.problem_config(each, matrix, poisson, rhs, x0, read_as).model_copy(update=override) for each in sources
     ]
+    settings = [shared.with_hints(each, block_size, near_null_space, null_space, fields) for each in settings]
     counts: list[int | None] = [count for text in tiles or () for count in _counts(text)] or [None]
     models = [name for text in machines or ["gc200"] for name in _machine_names(text)]
     total = len(sources) * len(models) * len(counts)

@@ -17,6 +17,7 @@ from ipusim.machine import Machine
 from ipusim.solvers import solve
 from ipusim.solvers.config import ConfigLike, RunConfig, load_config
 from ipusim.solvers.front.prepared import user_matrix
+from ipusim.solvers.problems.hints import CONSTANT, DETECT
 from ipusim.solvers.tiling.partition import METHODS
 
 MAX_CASES = 1000
@@ -30,7 +31,7 @@ _SCHEMA = pa.schema(
     | dict.fromkeys(("low_seconds", "high_seconds", "unmeasured_share"), pa.float64()),
     metadata={"ipusim.sweep.format": "1"},
 )
-_VECTOR_KEYS = ("b", "x", "x0", "partition")
+_VECTOR_KEYS = ("b", "x", "x0", "partition", "nearNullSpace", "nullSpace", "fields")
 
 Row = dict[str, Any]
 _MatrixSource = tuple[str | None, str | None]
@@ -60,7 +61,7 @@ class _Shared:
 
     def carry(self, value: Any) -> Any:
         """Take along the file that a value names, if any. Return the value, with a path made absolute."""
-        if not isinstance(value, str | os.PathLike) or value in METHODS:
+        if not isinstance(value, str | os.PathLike) or value in (*METHODS, CONSTANT, DETECT):
             return value
         path = os.path.abspath(os.path.expanduser(value))
         file, _ = split_selection(path)

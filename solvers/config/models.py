@@ -97,6 +97,10 @@ class RunConfig(Options):
     b: ConstantOrFile = option(None, "The right-hand side: a constant or a file.")
     x: ConstantOrFile = option(None, "A solution from which b is computed: a constant or a file. Default: 1.")
     x0: ConstantOrFile = option(None, "The initial guess: a constant or a file. Default: 0.")
+    block_size: Positive | None = option(None, "Unknowns at each node, numbered node by node. Default: detected.")
+    near_null_space: str | None = option(None, "A file of vectors that A nearly annihilates, for multigrid.")
+    null_space: str | None = option(None, "constant, detect, or a file of vectors to project out of b and x.")
+    fields: str | None = option(None, "A file with each row's field, counting from 0.")
     profile_directory: str | None = option(None, "Where to write the run's record; may hold %matrix% and %tiles%.")
 
 

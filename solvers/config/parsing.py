@@ -28,7 +28,7 @@ from .place import Place
 from .registry import SOLVER_TYPES, registered_name
 
 _MATRIX_SUFFIXES = ".csv .m .mat .mtx .npy .npz .parquet .rb .rsa .rua .tar .tsv .xlsx".split()
-_FILE_KEYS = ("matrix", "partition", "b", "x", "x0")
+_FILE_KEYS = ("matrix", "partition", "b", "x", "x0", "nearNullSpace", "nullSpace", "fields")
 _RIVAL_KEYS = (("b", "x"), ("matrix", "poisson"))
 _METHOD_KEYS = ("scaling", "rowScaledTolerance")
 """The keys of a wrapper that say how to solve, not what. They come along when a config is named as the `solver`."""

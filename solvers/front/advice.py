@@ -17,9 +17,20 @@ _NO_CONFIG = "Give no config, and ipusim tries several methods in turn."
 def incompatible(unreachable: float) -> str:
     return (
         "The system is singular and b is incompatible: the elements of A x always sum to 0, on the whole or on a part "
-        f"of it, and those of b do not. No x has a residual below {unreachable:.1e}. Subtract b's mean there, or fix "
-        "one unknown."
+        f"of it, and those of b do not. No x has a residual below {unreachable:.1e}. Subtract b's mean there, as "
+        "--null-space constant does for the whole, or fix one unknown."
     )
+
+
+def outside_range(share: float) -> str:
+    return (
+        f"The system is singular and b is incompatible: {share:.1e} of it lies outside the range of A, so no x has a "
+        "smaller residual. Name the null vectors with --null-space (null_space= in Python) to solve for the rest of b."
+    )
+
+
+def projected(share: float) -> str:
+    return f"The null space held {share:.1e} of b. That part was taken out, and the residual is that of the rest."
 
 
 def at_rounding_floor(floor: float, reached: float) -> str:

@@ -25,6 +25,16 @@ class SolveOptions(RunOptions, total=False):
     read_as: Annotated[
         str | None, About(None, 'Words that settle how an ambiguous file is read, such as "dense,decimal-comma".')
     ]
+    block_size: Annotated[int | None, About(None, "Unknowns at each node, numbered node by node. By default detected.")]
+    near_null_space: Annotated[
+        Place | ArrayLike | None,
+        About(None, "For multigrid, an (n, k) array or file of vectors that A nearly annihilates: rigid-body modes."),
+    ]
+    null_space: Annotated[
+        Place | ArrayLike | None,
+        About(None, '"constant", or an (n, k) array or file of null vectors. They are projected out of b and x.'),
+    ]
+    fields: Annotated[Place | ArrayLike | None, About(None, "Each row's field, counting from 0: an array or a file.")]
     rtol: Annotated[float | None, About(None, "Stop at this norm of the residual relative to b, whatever the config.")]
     atol: Annotated[float | None, About(None, "Stop at this norm of the residual, whatever the config.")]
     maxiter: Annotated[int | None, About(None, "The most iterations of the outermost solver, whatever the config.")]

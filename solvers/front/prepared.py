@@ -29,6 +29,7 @@ from ..tiling.tiled import as_partition, least_data_bytes
 from ..words import counted
 from . import automatic, salvage
 from .escalation import Escalation
+from .hinting import hints_as_keys, hints_for
 from .iterates import Iterates
 from .options import SolveOptions
 from .profile import SolveRecorder
@@ -72,7 +73,10 @@ class PreparedSolver:
         self._config = self._completed(config)
 
         fetch = rows <= _MAX_FETCHED_ROWS if options["fetch"] is None else options["fetch"]
-        self._demands = Demands(reusable, fetch or config.benchmark != "spmv", observer=options["on_iteration"])
+        hints = hints_for(rows, config, options)
+        self._demands = Demands(
+            reusable, fetch or config.benchmark != "spmv", observer=options["on_iteration"], hints=hints
+        )
         template = options["record"] or config.profile_directory
         self._profile = SolveRecorder(template, name, rows, self.tiles) if template else None
         self._options = only(RunOptions, {**options, "record": self._profile})
@@ -173,6 +177,7 @@ class PreparedSolver:
         changes: dict[str, Any] = {"tiles": self.tiles}
         if isinstance(self._given["partition"], str | os.PathLike):
             changes["partition"] = str(self._given["partition"])
+        changes |= hints_as_keys(self._given)
         if config.solver:
             changes["solver"] = with_limits(config.solver, *self._limits)
         return config.model_copy(update=changes)

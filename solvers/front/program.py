@@ -1,7 +1,7 @@
 """The device program for one configuration: tracing it, and giving it new data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from ..methods.nest import Nest
 from ..operators.columns import joined, parts
 from ..operators.matrix import Matrix
 from ..operators.storage import Updates
+from ..problems.hints import Hints
 from ..tiling.tiled import TiledCsr
 from .system import DeviceVectors, System
 from .vectors import Case, is_zero
@@ -35,6 +36,7 @@ class Demands:
     observer: Observer | None = None
     on_iterate: Callable[[int, np.ndarray], None] | None = None
     """Gets a column's number and its x as the tiles store it."""
+    hints: Hints = field(default_factory=Hints)
 
 
 def lane_suffix(number: int) -> str:
@@ -59,7 +61,7 @@ class SolveProgram:
                 self.vectors = self._to_device(cases)
                 x = self.matrix @ self._vector("x", demands.product_type)
             else:
-                context = Context(scalar(False), changeable=changeable, observer=demands.observer)
+                context = Context(scalar(False), changeable=changeable, observer=demands.observer, hints=demands.hints)
                 self.nest = Nest(config.solver, self.matrix, context)
                 self.vectors = self._to_device(cases)
                 x = self._solve(self.nest, from_zero=not demands.reusable and all(is_zero(case.x0) for case in cases))

@@ -20,6 +20,7 @@ from .profile import SolveRecorder
 from .program import Demands, SolveProgram, lane_suffix
 from .readout import Readout
 from .result import SolveResult, Verdict, combined
+from .singular import Singular
 from .system import System
 from .vectors import Case
 from .verdict import Judge, judge_product
@@ -45,6 +46,7 @@ class Runner:
         self._readout: Readout | None = None
         self._listener: IterateListener | None = None
         self._exit = ExitStack()
+        self._singular = Singular.of(system.A, config, demands.hints)
 
     def close(self) -> None:
         self._exit.close()
@@ -56,6 +58,7 @@ class Runner:
         return SolveProgram(self.system, self.config, self._padded(cases), demands)
 
     def update(self, A: sparse.csr_array) -> None:
+        self._singular = Singular.of(A, self.config, self.demands.hints)
         self.system.update(A)
         for target, values in self._built.matrix_updates() if self._built else ():
             self._session.write(target, values)
@@ -91,6 +94,7 @@ class Runner:
 
     def _padded(self, cases: Sequence[Case]) -> list[Case]:
         """A right-hand side of 0 is solved at once."""
+        cases = [self._singular.posed(case) for case in cases] if self._singular else cases
         return [*cases, *[Case(0.0)] * (self.width - len(cases))]
 
     def _on_iterate(self, column: int, stored: np.ndarray) -> None:
@@ -118,7 +122,12 @@ class Runner:
         stored = run[f"x{lane_suffix(column)}"] if self.demands.fetch else None
         if built.nest is None or stored is None:
             return judge_product(self.system.A, None if stored is None else readout.vector(stored, column), case.b)
-        return Judge(self.system, self.config, built.nest.goal, readout, run.records).verdict(stored, column, case)
+        judge = Judge(self.system, self.config, built.nest.goal, readout, run.records)
+        return (
+            self._singular.verdict(judge, stored, column, case)
+            if self._singular
+            else judge.verdict(stored, column, case)
+        )
 
     def _result(
         self, built: SolveProgram, readout: Readout, run: Any, verdicts: list[Verdict], setup_seconds: float

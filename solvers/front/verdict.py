@@ -7,6 +7,7 @@ import numpy as np
 from ..config import IterativeConfig, RunConfig
 from ..methods.logs import Level, Records, end_channel
 from ..methods.status import NORM_ORDERS, Status
+from ..problems.null_space import NullSpace
 from ..problems.poisson import Poisson
 from ..problems.residuals import Residual, residual_of, safe_norm
 from ..problems.sources import HostMatrix
@@ -41,6 +42,7 @@ class Judge:
     goal: IterativeConfig | None
     readout: Readout
     records: Records
+    null_space: NullSpace | None = None
 
     def verdict(self, stored: np.ndarray, column: int, case: Case) -> Verdict:
         """`stored` is the program's output for this case."""
@@ -58,7 +60,8 @@ class Judge:
 
         b = dense(A, case.b)
         guess = _answer(A, dense(A, case.x0).copy(), b)
-        answer = _answer(A, self.readout.vector(stored, column), b)
+        x = self.readout.vector(stored, column)
+        answer = _answer(A, self.null_space.shortest(x) if self.null_space else x, b)
         solved_on_tiles = status == Status.CONVERGED and np.any(stored)
         out_of_range = solved_on_tiles and not np.finfo(float).tiny <= np.abs(answer.x).max() < np.inf
         if not answer.residual.is_finite or not np.isfinite(answer.x).all():

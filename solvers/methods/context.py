@@ -8,6 +8,7 @@ from ipusim.dsl import DType, Tensor, float32, record, scalar
 
 from ..config import SolverConfig
 from ..operators.base import LinearMap
+from ..problems.hints import Hints
 from .logs import LevelLog, Observer
 
 
@@ -58,6 +59,8 @@ class Context:
     changeable: bool = False
     """Whether the matrix may get new values, so that a set-up on the host must be ready for `updates`."""
     observer: Observer | None = None
+    hints: Hints = field(default_factory=Hints)
+    """What is known of the system whose solvers are being set up."""
     lanes: Sequence[Lane] = field(init=False)
     """During set-up, one that stands for no right-hand side."""
     approximations: dict[LinearMap, LinearMap] = field(default_factory=dict)
@@ -85,6 +88,16 @@ class Context:
             yield
         finally:
             self.lanes = outer
+
+    @contextmanager
+    def knowing(self, hints: Hints) -> Iterator[None]:
+        """Within the block, solvers are set up for another system than the user's, of which this is known."""
+        outer = self.hints
+        self.hints = hints
+        try:
+            yield
+        finally:
+            self.hints = outer
 
     def log_for(self, path: str, config: SolverConfig, krylov: bool, lane: Lane) -> LevelLog:
         return self.logs.setdefault(path + lane.suffix, LevelLog(path, config, krylov, self.observer, lane.suffix))
