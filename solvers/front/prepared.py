@@ -178,6 +178,9 @@ class PreparedSolver:
         if isinstance(self._given["partition"], str | os.PathLike):
             changes["partition"] = str(self._given["partition"])
         changes |= hints_as_keys(self._given)
+        limits = [name for name, value in self._limits._asdict().items() if value is not None]
+        if limits and config.benchmark == "spmv":
+            raise InputError(f"{' and '.join(limits)} cannot apply to spmv, which multiplies once and solves nothing.")
         if config.solver:
             changes["solver"] = with_limits(config.solver, *self._limits)
         return config.model_copy(update=changes)

@@ -117,7 +117,8 @@ class TracedSolver:
         return joined([cast(column, b.dtype) for column in parts(solution)])
 
     def _repeat_on_host(self) -> None:
-        changed = [each for each in (self.A, self._approximation) if isinstance(each, Matrix) and each.storage.changed]
+        # Not only those that have been changed so far: in a loop, a change may be traced after this.
+        changed = [each for each in (self.A, self._approximation) if isinstance(each, Matrix) and not each.is_generated]
         if not changed:
             return
         sent = [part for matrix in changed for part in matrix.storage.entries(matrix.storage.widest).parts]

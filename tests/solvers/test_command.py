@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.io
 
+from ipusim.solvers import Poisson
 from ipusim.solvers.files import read_matrix
 
 CONTRACT = """converged reason iterations krylov_iterations residual rows tiles ipus runtime groups supersteps cycles
@@ -67,6 +68,10 @@ def test_only_a_missed_tolerance_is_status_3(ipusim, keys, expected):
         ("mpir -p 4,4,4 --partition scotch", "metis-weighted"),
         ("mpir -p 4,4,4 --solution x.txt", ".npy or .mtx"),
         ("mpir -p 4,4,4 --step 5", "A:B"),
+        ("mpir -p 4,4,4 --rtol -1", "rtol"),
+        ("-p 4,4,4 --atol nan", "atol must be a finite number"),
+        ("mpir -p 4,4,4 --maxiter 1e3", "maxiter"),
+        ("spmv -p 4,4,4 --rtol 1e-3", "rtol cannot apply to spmv"),
         ("mpir -p 4,4,4 --plugin b.txt", "b.txt:2: NameError"),
         ("mpir -p 30,30,30 -t 1", "does not fit"),
     ],
@@ -135,3 +140,30 @@ def test_what_a_plugin_prints_stays_out_of_the_json(ipusim):
     Path("plugin.py").write_text("print('loaded')")
     _, out, err = ipusim("schema", "--plugin", "plugin.py")
     assert "$defs" in json.loads(out) and "loaded" in err
+
+
+@pytest.mark.parametrize("method", [[], ["mpir-cg"]])
+def test_limits_as_flags(ipusim, method):
+    A = Poisson(6, 5, 4).tocsr()
+    b = 1e6 * np.random.default_rng(0).standard_normal(120)
+    np.save("b.npy", b)
+
+    def solved(*flags):
+        status, out, _ = ipusim("solve", *method, "-p", "6,5,4", "--rhs", "b.npy", "--solution", "x.npy", *flags)
+        return status, np.linalg.norm(b - A @ np.load("x.npy")), json.loads(out)
+
+    status, residual, summary = solved("--json", "--rtol", 1e-3)
+    assert status == 0 and 1e-6 < residual / np.linalg.norm(b) <= 1e-3
+    assert summary["config"]["solver"]["relTolerance"] == 1e-3
+    status, residual, _ = solved("--json", "--rtol", 0, "--atol", 1e3)
+    assert status == 0 and 1 < residual <= 1e3
+    status, _, summary = solved("--json", "--maxiter", 1)
+    assert (status, summary["reason"], summary["iterations"]) == (3, "iteration limit", 1)
+
+
+def test_columns_of_the_right_hand_side_give_columns_of_the_solution(ipusim):
+    planted = np.random.default_rng(0).standard_normal((120, 3))
+    np.savetxt("b.csv", Poisson(6, 5, 4).tocsr() @ planted, delimiter=",")
+    status, out, _ = ipusim("solve", "mpir", "-p", "6,5,4", "--rhs", "b.csv", "--solution", "x.mtx", "--json")
+    assert status == 0 and [column["converged"] for column in json.loads(out)["columns"]] == [True] * 3
+    np.testing.assert_allclose(scipy.io.mmread("x.mtx"), planted, atol=1e-7)

@@ -133,3 +133,21 @@ def test_each_column_has_its_own_outcome(diffusion):
     assert converged and counts[1] == 0 and counts[0] == counts[-1] > 10
     for x, b in zip(result["x"].T, block.T, strict=True):
         assert_near(x, spsolve(diffusion, b), 1e-4)
+
+
+def test_a_host_set_up_sees_changes_that_come_later_in_the_loop(diffusion):
+    def iterations(set_up_first):
+        with ipu.Program(3) as program:
+            A = Matrix.from_host(diffusion)
+            solver = make_solver(A, "mpir-amg")
+            with ipu.repeat(2):
+                if set_up_first:
+                    solver.setup()
+                solver(A.distribute(B))
+                ipu.record("iterations", solver.krylov_iterations)
+                A.set_diagonal(4 * A.diagonal())
+                if not set_up_first:
+                    solver.setup()
+        return ipu.run(program).records["iterations"]
+
+    assert iterations(set_up_first=True) == iterations(set_up_first=False)
