@@ -18,6 +18,8 @@ settings.register_profile(
 settings.register_profile("hunt", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("harness")
+# These are slow and need root. scripts/test-networks runs them.
+collect_ignore = ["networks"]
 
 
 @pytest.fixture(params=["llvm", "reference"], scope="session")
