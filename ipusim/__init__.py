@@ -40,7 +40,7 @@ __all__ = [
 _HOMES = {"Machine": "machine", "NotConvergedError": "solvers", "solve": "solvers"}
 _HOMES |= dict.fromkeys(("Estimate", "Result", "Session", "TimeRange", "estimate", "run"), "launch")
 
-hooks.load_matmul = lambda: importlib.import_module("ipusim.ops").matmul
+hooks.load_op = lambda name: getattr(importlib.import_module("ipusim.ops"), name)
 hooks.refuse_conversion = lambda *given: importlib.import_module("ipusim.dsl.elementwise").refuse_conversion(*given)
 
 

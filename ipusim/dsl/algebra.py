@@ -138,9 +138,17 @@ def _numpy_matmul(a: Any, b: Any, out: tuple[Tensor] | None = None) -> Tensor:
     """`a @ b`. A product with a vector is a plain reduction; any other needs the op library's planner."""
     if len(given_shape(b)) == 1 and out is None:
         return dot(a, b)
-    matmul = hooks.load_matmul()
+    matmul = hooks.load_op("matmul")
     product: Tensor = matmul(a, b, out=out[0] if out else None)
     return product
+
+
+def _numpy_solve(a: Any, b: Any) -> Any:
+    return hooks.load_op("solve")(a, b)
+
+
+def _numpy_bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    return hooks.load_op("bincount")(x, weights, minlength)
 
 
 def _numpy_dot(a: Any, b: Any) -> Tensor:
@@ -205,6 +213,6 @@ NUMPY_FUNCTIONS |= {np.dot: _numpy_dot, np.cross: cross, np.linalg.norm: _numpy_
 NUMPY_FUNCTIONS |= {np.concatenate: concatenate, np.stack: stack, np.hstack: _hstack, np.vstack: _vstack}
 NUMPY_FUNCTIONS |= {np.diff: _diff, np.outer: _outer, np.count_nonzero: _count_nonzero}
 NUMPY_FUNCTIONS |= {function: _selection(function) for function in (np.take, np.tile, np.repeat, np.diagonal)}
-NUMPY_FUNCTIONS[np.matmul] = _numpy_matmul
+NUMPY_FUNCTIONS |= {np.matmul: _numpy_matmul, np.linalg.solve: _numpy_solve, np.bincount: _numpy_bincount}
 NUMPY_FUNCTIONS[np.result_type] = lambda *tensors: functools.reduce(promote, (as_dtype(x.dtype) for x in tensors))
 NUMPY_FUNCTIONS[np.may_share_memory] = lambda a, b: getattr(a, "_storage", None) is getattr(b, "_storage", None)

@@ -1,19 +1,20 @@
 """New tensors, and a program's inputs and outputs."""
 
+import functools
 import math
 import sys
 from typing import Any, Literal
 
 import numpy as np
 
-from ipusim.dsl.elementwise import apply, assign, constant, host_array
+from ipusim.dsl.elementwise import apply, assign, constant, given_shape, host_array
 from ipusim.dsl.mappings import Mapping, as_shape, layout_of, replicated
 from ipusim.dsl.program import current, element_type, refuse
 from ipusim.dsl.tensors import NUMPY_FUNCTIONS, HostTensor, RemoteTensor, Tensor
 from ipusim.dsl.view import View, declare
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Source, Variable
-from ipusim.ir.types import FLOAT32, DType, DTypeLike
+from ipusim.ir.types import FLOAT32, FLOAT64, DType, DTypeLike, promote
 
 
 def tensor(
@@ -103,6 +104,47 @@ def arange(*bounds: Any, dtype: DTypeLike | None = None, mapping: Mapping | None
     return tensor(np.arange(*bounds).tolist() or np.zeros(0, np.int32), dtype, mapping, name)
 
 
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    mapping: Mapping | None = None,
+    name: str = "linspace",
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, as in NumPy, but by default as float32.
+
+    Either end may be a tensor, whose value is known only when the program runs.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     ipu.output("x", ipu.linspace(0, ipu.input("length", ()), 5))
+    >>> ipu.run(program, {"length": 2})["x"].tolist()
+    [0.0, 0.5, 1.0, 1.5, 2.0]
+    """
+    if not isinstance(num, int | np.integer) or num < 0:
+        raise refuse(f"linspace needs num to be a whole number, at least 0, not {num!r}.")
+    shapes = given_shape(start), given_shape(stop)
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise refuse(f"linspace cannot broadcast shapes {shapes[0]} and {shapes[1]} together.") from None
+    working = functools.reduce(promote, (end.dtype for end in (start, stop) if isinstance(end, Tensor)), FLOAT32)
+    element = working if dtype is None else element_type(dtype)
+    if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
+        values = np.linspace(host_array(start, FLOAT64), host_array(stop, FLOAT64), num, endpoint, dtype=np.float64)
+        return tensor(np.floor(values) if element.is_integer else values, element, mapping, name)
+
+    shares = np.linspace(0, 1, num, endpoint).reshape(num, *[1] * len(shape))
+    share = tensor(np.broadcast_to(shares, (num, *shape)), promote(working, element), mapping, name)
+    first, last = (full(shape, end, share.dtype, replicated()) for end in (start, stop))
+    values = first + (last - first) * share
+    # The sum can miss the last number by a rounding error.
+    values = np.where(share == 1, last, values)
+    return full(share.shape, np.floor(values) if element.is_integer else values, element, mapping, name)
+
+
 def host_tensor(
     data: Any = None, dtype: DTypeLike | None = None, *, shape: Any = None, name: str = "host"
 ) -> HostTensor:
@@ -180,4 +222,4 @@ def _check_interface(kind: str, name: str, taken: dict[str, Any]) -> None:
 
 
 NUMPY_FUNCTIONS |= {np.empty_like: empty_like, np.zeros_like: zeros_like, np.full_like: full_like}
-NUMPY_FUNCTIONS[np.ones_like] = ones_like
+NUMPY_FUNCTIONS |= {np.ones_like: ones_like, np.linspace: linspace}

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ipusim import hooks
 from ipusim.dsl import elementwise, indexing, memories
 from ipusim.dsl.bundles import Bundle
 from ipusim.dsl.mappings import Mapping, layout_of
@@ -144,6 +145,14 @@ class Tensor(View, Operators):
     any = _reduction("logical_or", "Whether any is true")
     sum_of_squares = _reduction("square_add", "The sum of squares")
     clip = clip
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> "Tensor":
+        """Running sums; see `ops.cumsum`."""
+        return cast(Tensor, hooks.load_op("cumsum")(self, axis, dtype))
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> "Tensor":
+        """Running products; see `ops.cumprod`."""
+        return cast(Tensor, hooks.load_op("cumprod")(self, axis, dtype))
 
     def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
         wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
@@ -356,7 +365,7 @@ NUMPY_FUNCTIONS |= {
 }
 NUMPY_FUNCTIONS |= {
     getattr(np, name): getattr(Tensor, name)
-    for name in "sum prod min max all any mean var std reshape ravel copy astype".split()
+    for name in "sum prod min max all any cumsum cumprod mean var std reshape ravel copy astype".split()
 }
 NUMPY_FUNCTIONS |= {np.amin: Tensor.min, np.amax: Tensor.max}
 NUMPY_FUNCTIONS |= {np.shape: lambda x: x.shape, np.ndim: lambda x: x.ndim, np.size: lambda x: math.prod(x.shape)}

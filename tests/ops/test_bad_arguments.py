@@ -46,6 +46,11 @@ def calls():
         (ops.dynamic_update, x, x, 0),
         (ops.histogram, x, 2, (0, 1)),
         (ops.one_hot, [0], 2),
+        (ops.cumsum, x),
+        (ops.solve, x, v),
+        (ops.reduce_by_group, x, [0, 0], 1),
+        (ops.bincount, [0, 0], v, 1),
+        (ipu.linspace, 0, 1, 2),
         (ops.pad, x, 1),
         (ops.top_k, x, 1),
         (ops.sort_by_key, v, v),
@@ -80,7 +85,7 @@ def complaint(function, *args, **options):
 # These take no numbers: flags, names and objects.
 _OTHER = set(
     "keepdims descending lower left unit_diagonal wrap largest accumulate saturate transposed transpose persistent "
-    "halo name mapping like source target".split()
+    "endpoint halo name mapping like source target".split()
 )
 
 
