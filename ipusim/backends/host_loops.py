@@ -74,7 +74,8 @@ def _native(function: Callable[..., Any], types: tuple[np.dtype | str, ...]) -> 
     entry = ctypes.CFUNCTYPE(_SCALAR_TYPES[writer.result_type], *parameters)(library.address("entry"))
     # The code is unloaded with the library.
     entry.library = library  # type: ignore[attr-defined]
-    faults, written = writer.faults, sorted(writer.written)
+    faults = writer.faults
+    written = sorted(writer.written)
 
     def run(*arguments: Any) -> Any:
         if not all(arguments[position].flags.writeable for position in written):

@@ -1,15 +1,12 @@
-"""Turns an executable and its ledger into a record. The columns are described in docs/stored-formats.md."""
+"""Turns an executable and its ledger into a record. The columns are labels in docs/stored-formats.md."""
 
 import dataclasses
-import linecache
-import os
 import platform
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +18,17 @@ from ipusim.compiler.memory import bytes_on
 from ipusim.compiler.traffic import Traffic
 from ipusim.documents import as_unicode
 from ipusim.ir.code import Location
-from ipusim.ir.program import HostCall, ReadClock, Step, Transfer
+from ipusim.ir.program import HostCall, ReadClock, Step, Transfer, Variable
 from ipusim.runtime.ledger import Entry, Ledger
 from ipusim.runtime.records.record import Record
 
 PHASES = ("compute", "exchange", "sync", "transfer")
 MAX_RESIDUALS = 20_000
 _MAX_PRUNING_ROUNDS = 32
-_PACKAGE_PARENT = os.path.join(Path(__file__).parents[3], "")
-_INT, _TEXT, _FLAG = pa.int64(), pa.string(), pa.bool_()
+_MAX_SOURCE_CHARACTERS = 200
+_INT = pa.int64()
+_TEXT = pa.string()
+_FLAG = pa.bool_()
 _PLACE = {"file": _TEXT, "line": _INT}
 
 
@@ -43,21 +42,41 @@ class Series:
     times: Mapping[int, int]
 
 
+class _Label(NamedTuple):
+    """How a step is shown, in the order of the tables' columns."""
+
+    kind: str
+    name: str
+    stage: str
+    file: str
+    line: int
+
+
+class _Footprint(NamedTuple):
+    """A tensor's bytes: in all, on the tile that has most of it, and on the program's fullest tile."""
+
+    total: int
+    most: int = 0
+    on_fullest: int = 0
+
+
 def make_record(
     executable: Executable, ledger: Ledger | None, series: Sequence[Series], facts: Mapping[str, Any]
 ) -> Record:
     """With no ledger, the record of a program that has not run. `facts` go into the summary, and include `status`."""
     ledger = ledger or Ledger(np.zeros(executable.tiles, np.int64))
-    machine, memory, steps = executable.machine, executable.memory, executable.steps
+    machine = executable.machine
+    memory = executable.memory
+    steps = executable.steps
     traffic = list(dict.fromkeys(step.traffic for step in steps if isinstance(step, Superstep) and step.traffic))
-    described = [_describe(step) for step in steps]
+    labels = [_label(step) for step in steps]
     cycles = sum(entry.total for entry in ledger.entries)
     tiles = np.arange(executable.tiles)
     tensors, fullest_step = _memory(executable)
     tables = {
-        "supersteps": _supersteps(executable, ledger, described),
-        "timeline": _timeline(ledger, described),
-        "steps": _steps(executable, described, traffic),
+        "supersteps": _supersteps(executable, ledger, labels),
+        "timeline": _timeline(ledger, labels),
+        "steps": _steps(executable, labels, traffic),
         "tiles": pa.table(
             {
                 "tile": tiles,
@@ -104,133 +123,178 @@ def _table(columns: Mapping[str, pa.DataType], rows: Iterable[Sequence[Any]]) ->
 
 
 def _place(where: Location) -> tuple[str, int]:
-    """ipusim's own files are named from the package down, and others from the working directory if they are in it."""
-    for base in (_PACKAGE_PARENT, os.path.join(os.getcwd(), "")):
-        if where.file.startswith(base):
-            return as_unicode(where.file.removeprefix(base)), where.line
-    return as_unicode(where.file), where.line
+    return as_unicode(where.shortened().file), where.line
 
 
-def _describe(step: Step) -> tuple[str, str, str, str, int]:
-    """Its kind, name, stage, file and line."""
+def _source(where: Location) -> str:
+    return as_unicode(where.text()[:_MAX_SOURCE_CHARACTERS])
+
+
+def _label(step: Step) -> _Label:
     if isinstance(step, Superstep):
-        kind, name = "superstep", step.name
+        kind = "superstep"
+        name = step.name
     elif isinstance(step, Transfer):
         kind = "host" if "host" in (step.source.space, step.target.space) else "remote"
         name = f"copy {step.source.name} to {step.target.name}"
     elif isinstance(step, HostCall):
-        kind, name = "host", "callback"
+        kind = "host"
+        name = "callback"
     else:
         kind = name = "clock" if isinstance(step, ReadClock) else "control"
-    return kind, as_unicode(name), as_unicode("/".join(step.stage)), *_place(step.where)
+    return _Label(kind, as_unicode(name), as_unicode("/".join(step.stage)), *_place(step.where))
+
+
+def _origin(step: Step) -> tuple[str, str, int, str]:
+    """Its stage, file, line and source."""
+    return as_unicode("/".join(step.stage)), *_place(step.where), _source(step.where)
 
 
 def _traffic(step: Step) -> Traffic | None:
     return step.traffic if isinstance(step, Superstep) else None
 
 
-def _steps(executable: Executable, described: list[Any], traffic: list[Traffic]) -> pa.Table:
+def _steps(executable: Executable, labels: list[_Label], traffic: list[Traffic]) -> pa.Table:
     """An exchange shares a superstep with the compute before it, but often comes from another stage and line."""
-    numbers: dict[Traffic | None, int] = {plan: number for number, plan in enumerate(traffic)}
+    plan_numbers: dict[Traffic | None, int] = {plan: number for number, plan in enumerate(traffic)}
 
     def row(number: int, step: Step) -> tuple[Any, ...]:
-        exchange = (step.exchange if isinstance(step, Superstep) else None) or step
-        own = number, *described[number], _source(step.where), executable.memory.fullest[number]
-        moved = None
+        label = labels[number]
+        live_bytes = executable.memory.fullest[number]
+        plan = plan_numbers.get(_traffic(step))
+        exchange = step.exchange if isinstance(step, Superstep) and step.exchange else step
+        ipu_bytes = None
         if isinstance(step, Transfer | HostCall):
-            moved = transferred(step, executable.machine, executable.tiles).ipu_bytes.tolist()
-        return *own, numbers.get(_traffic(step)), *_describe(exchange)[2:], _source(exchange.where), moved
+            ipu_bytes = transferred(step, executable.machine, executable.tiles).ipu_bytes.tolist()
+        return number, label.kind, label.name, *_origin(step), live_bytes, plan, *_origin(exchange), ipu_bytes
 
     origin = {"stage": _TEXT, **_PLACE, "source": _TEXT}
     columns = {"step": _INT, "kind": _TEXT, "name": _TEXT, **origin, "live_bytes": _INT, "exchange_plan": _INT}
-    columns |= {f"exchange_{name}": kind for name, kind in origin.items()} | {"ipu_bytes": pa.list_(_INT)}
-    return _table(columns, (row(*each) for each in enumerate(executable.steps)))
+    columns |= {f"exchange_{name}": kind for name, kind in origin.items()}
+    columns["ipu_bytes"] = pa.list_(_INT)
+    return _table(columns, (row(number, step) for number, step in enumerate(executable.steps)))
 
 
-def _source(where: Location) -> str:
-    return as_unicode(linecache.getline(where.file, where.line).strip()[:200])
-
-
-def _supersteps(executable: Executable, ledger: Ledger, described: list[Any]) -> pa.Table:
+def _supersteps(executable: Executable, ledger: Ledger, labels: list[_Label]) -> pa.Table:
     def row(entry: Entry) -> tuple[Any, ...]:
-        traffic, count = _traffic(executable.steps[entry.step]), entry.count
-        cycles = [entry.compute * (1 if entry.merged else count)]
-        cycles += [each * count for each in (entry.exchange, entry.sync, entry.transfer)]
-        moved = (traffic.bytes if traffic else entry.transferred) * count
-        slowest = None if entry.merged or described[entry.step][0] != "superstep" else entry.slowest_tile
-        return entry.step, *described[entry.step], count, *cycles, moved, slowest, entry.merged
+        label = labels[entry.step]
+        count = entry.count
+        # A merged entry has already summed the compute of its executions, which differ.
+        compute = entry.compute if entry.merged else entry.compute * count
+        cycles = compute, entry.exchange * count, entry.sync * count, entry.transfer * count
+        traffic = _traffic(executable.steps[entry.step])
+        moved = traffic.bytes if traffic else entry.transferred
+        slowest = entry.slowest_tile if label.kind == "superstep" and not entry.merged else None
+        return entry.step, *label, count, *cycles, moved * count, slowest, entry.merged
 
     columns = {"step": _INT, "kind": _TEXT, "name": _TEXT, "stage": _TEXT, **_PLACE, "count": _INT}
-    columns |= {f"{phase}_cycles": _INT for phase in PHASES} | {"bytes": _INT, "slowest_tile": _INT, "merged": _FLAG}
+    columns |= {f"{phase}_cycles": _INT for phase in PHASES}
+    columns |= {"bytes": _INT, "slowest_tile": _INT, "merged": _FLAG}
     return _table(columns, map(row, ledger.entries))
 
 
-def _timeline(ledger: Ledger, described: list[Any]) -> pa.Table:
+def _timeline(ledger: Ledger, labels: list[_Label]) -> pa.Table:
     rows = {entry: row for row, entry in enumerate(ledger.entries)}
-    merged_into = {entry.step: rows[entry] for entry in sorted(rows, key=lambda entry: entry.merged)}
-    kinds = {entry: number for number, entry in enumerate(dict.fromkeys(ledger.timeline))}
-    values = [(rows.get(e, merged_into[e.step]), e.step, e.compute, e.exchange, e.sync, e.transfer) for e in kinds]
-    row, step, *cycles = np.array(values, np.int64).reshape(-1, 6)[[kinds[entry] for entry in ledger.timeline]].T
-    counted, total = np.array([kind == "superstep" for kind, *_ in described])[step], np.sum(cycles, axis=0)
-    columns = {"superstep": np.cumsum(counted) - counted, "step": step, "row": row, "start": np.cumsum(total) - total}
-    return pa.table(columns | {f"{phase}_cycles": column for phase, column in zip(PHASES, cycles, strict=True)})
+    # An entry that has left the ledger is now part of its step's merged one, which this order puts last.
+    merged_rows = {entry.step: rows[entry] for entry in sorted(rows, key=lambda entry: entry.merged)}
+
+    def figures(entry: Entry) -> tuple[int, ...]:
+        row = rows.get(entry, merged_rows[entry.step])
+        return row, entry.step, entry.compute, entry.exchange, entry.sync, entry.transfer
+
+    # The timeline repeats a few entries many times.
+    distinct = {entry: number for number, entry in enumerate(dict.fromkeys(ledger.timeline))}
+    table = np.array([figures(entry) for entry in distinct], np.int64).reshape(-1, 2 + len(PHASES))
+    row, step, *cycles = table[[distinct[entry] for entry in ledger.timeline]].T
+    is_superstep = np.array([label.kind == "superstep" for label in labels])[step]
+    total = np.sum(cycles, axis=0)
+    columns = {"superstep": _sums_before(is_superstep), "step": step, "row": row, "start": _sums_before(total)}
+    columns |= {f"{phase}_cycles": column for phase, column in zip(PHASES, cycles, strict=True)}
+    return pa.table(columns)
+
+
+def _sums_before(values: np.ndarray) -> np.ndarray:
+    """[3, 4, 5] gives [0, 3, 7]."""
+    return np.cumsum(values) - values
 
 
 def _memory(executable: Executable) -> tuple[pa.Table, int]:
     """Also gives the step at which the fullest tile is fullest."""
-    tile, everywhere = int(executable.memory.peak.argmax()), range(executable.tiles)
-    known: dict[tuple[str, int], tuple[int, int, int]] = {}
-    sizes = {}
-    for variable in executable.slots:
-        key = variable.layout.extent_key, variable.dtype.itemsize
-        if key not in known:
-            each = bytes_on(variable, everywhere)
-            known[key] = int(each.sum()), int(each.max()), int(each[tile])
-        sizes[variable] = known[key]
-    candidates = np.flatnonzero(executable.memory.fullest == executable.memory.peak[tile]).tolist()
-    step = max(candidates, key=lambda step: sum(sizes[v][2] for v in executable.live_at(step)))
-    live = set(executable.live_at(step))
-    sizes |= {v: (v.layout.size * v.dtype.itemsize, 0, 0) for v in executable.variables if v.space != "tile"}
+    memory = executable.memory
+    tile = int(memory.peak.argmax())
+    footprints = _footprints(executable, tile)
+
+    def held_at(step: int) -> int:
+        return sum(footprints[variable].on_fullest for variable in executable.live_at(step))
+
+    # In some of these steps, another tile may be the one that is as full.
+    candidates = np.flatnonzero(memory.fullest == memory.peak[tile]).tolist()
+    fullest_step = max(candidates, key=held_at)
+    live = set(executable.live_at(fullest_step))
+
+    def row(variable: Variable) -> tuple[Any, ...]:
+        what = as_unicode(variable.name), str(variable.dtype), variable.layout.size, variable.space
+        return *what, *_place(variable.where), *footprints[variable], variable in live, variable.pinned
+
     columns = {"tensor": _TEXT, "dtype": _TEXT, "elements": _INT, "space": _TEXT, **_PLACE, "total_bytes": _INT}
     columns |= {"max_tile_bytes": _INT, "fullest_tile_bytes": _INT, "live_at_peak": _FLAG, "always_live": _FLAG}
-    rows = (
-        (as_unicode(v.name), str(v.dtype), v.layout.size, v.space, *_place(v.where), *size, v in live, v.pinned)
-        for v, size in sizes.items()
-    )
-    return _table(columns, rows), step
+    return _table(columns, map(row, footprints)), fullest_step
+
+
+def _footprints(executable: Executable, fullest_tile: int) -> dict[Variable, _Footprint]:
+    footprints = {}
+    by_size: dict[tuple[str, int], _Footprint] = {}
+    for variable in executable.slots:
+        size = variable.layout.extent_key, variable.dtype.itemsize
+        if size not in by_size:
+            on_tiles = bytes_on(variable, range(executable.tiles))
+            by_size[size] = _Footprint(int(on_tiles.sum()), int(on_tiles.max()), int(on_tiles[fullest_tile]))
+        footprints[variable] = by_size[size]
+    for variable in executable.variables:
+        if variable.space != "tile":
+            footprints[variable] = _Footprint(variable.layout.size * variable.dtype.itemsize)
+    return footprints
 
 
 def _links(executable: Executable, ledger: Ledger) -> pa.Table:
-    ipus, uses = executable.machine.ipus_for(executable.tiles), Counter[Traffic | None]()
+    uses = Counter[Traffic]()
     for entry in ledger.entries:
-        uses[_traffic(executable.steps[entry.step])] += entry.count
+        if traffic := _traffic(executable.steps[entry.step]):
+            uses[traffic] += entry.count
+    ipus = executable.machine.ipus_for(executable.tiles)
     total = np.zeros((ipus, ipus), np.int64)
     for traffic, count in uses.items():
-        if traffic:
-            np.add.at(total, (traffic.links[:, 0], traffic.links[:, 1]), traffic.links[:, 2] * count)
+        np.add.at(total, (traffic.links[:, 0], traffic.links[:, 1]), traffic.links[:, 2] * count)
     source, target = np.nonzero(total)
     return pa.table({"source_ipu": source, "target_ipu": target, "bytes": total[source, target]})
 
 
 def _residuals(series: Sequence[Series]) -> pa.Table:
-    rows = []
-    for each in series:
-        iteration = np.array([entry[0] for entry in each.entries], np.int64)
-        # A solver reports an iteration again when it has checked the true residual, and the last word counts.
-        final = np.flatnonzero((np.diff(iteration, append=-1) != 0) | (iteration == 0))
-        solve, total = np.cumsum(iteration[final] == 0) - 1, np.cumsum(iteration[final] > 0)
-        for at in np.linspace(0, len(final) - 1, min(len(final), MAX_RESIDUALS)).round().astype(int):
-            index = int(final[at])
-            numbers = solve[at], iteration[index], total[at], float(each.entries[index][1]), each.times.get(index)
-            rows.append((each.solver, each.type, *numbers))
     columns = {"solver": _TEXT, "type": _TEXT, "solve": _INT, "iteration": _INT, "total_iterations": _INT}
-    return _table(columns | {"residual": pa.float64(), "cycles": _INT}, rows)
+    columns |= {"residual": pa.float64(), "cycles": _INT}
+    return _table(columns, (row for each in series for row in _residual_rows(each)))
+
+
+def _residual_rows(series: Series) -> Iterator[tuple[Any, ...]]:
+    """Iterations 0 1 1 2 0 1 make five rows, of solves 0 0 0 1 1 and with totals of 0 1 2 2 3."""
+    iterations = np.array([entry[0] for entry in series.entries], np.int64)
+    # A solver reports an iteration again when it has checked the true residual, and the last word counts.
+    is_last_word = np.diff(iterations, append=-1) != 0
+    kept = np.flatnonzero(is_last_word | (iterations == 0))
+    solves = np.cumsum(iterations[kept] == 0) - 1
+    totals = np.cumsum(iterations[kept] > 0)
+    evenly_spread = np.linspace(0, len(kept) - 1, min(len(kept), MAX_RESIDUALS))
+    for at in evenly_spread.round().astype(int):
+        index = int(kept[at])
+        residual = float(series.entries[index][1])
+        yield series.solver, series.type, solves[at], iterations[index], totals[at], residual, series.times.get(index)
 
 
 def _work(ledger: Ledger) -> pa.Table:
-    fronts = [_contenders(entry.work.reshape(-1, len(RESOURCES))) for entry in ledger.entries]
-    work = np.concatenate([np.zeros((0, len(RESOURCES)), np.int64), *fronts])
-    rows = np.repeat(np.arange(len(fronts)), np.array([len(front) for front in fronts], np.int64))
+    contenders = [_contenders(entry.work.reshape(-1, len(RESOURCES))) for entry in ledger.entries]
+    work = np.concatenate([np.zeros((0, len(RESOURCES)), np.int64), *contenders])
+    counts = np.array([len(each) for each in contenders], np.int64)
+    rows = np.repeat(np.arange(len(contenders)), counts)
     return pa.table({"row": rows} | dict(zip(RESOURCES, work.T, strict=True)))
 
 
@@ -238,8 +302,9 @@ def _contenders(work: np.ndarray) -> np.ndarray:
     """Drops tiles that did no more of anything than some other tile: they are not the slowest at any prices."""
     kept: list[np.ndarray] = []
     while len(work) > 1 and len(kept) < _MAX_PRUNING_ROUNDS:
-        kept.append(work[work.sum(axis=1).argmax()][None])
-        work = work[(work > kept[-1]).any(axis=1)]
+        busiest = work[work.sum(axis=1).argmax()]
+        kept.append(busiest[None])
+        work = work[(work > busiest).any(axis=1)]
     return np.concatenate([*kept, work])
 
 
