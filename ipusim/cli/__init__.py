@@ -1,5 +1,7 @@
 """The `ipusim` command. Each module here registers its commands, and imports the rest only when one runs."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -13,6 +15,8 @@ __all__ = ["main"]
 
 
 def main() -> None:
+    # Collecting garbage on the way out would take a seventh of a small solve's time.
+    atexit.register(gc.freeze)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for commands in (solve, report, fit, dump, sweep, reprice, schema, jobs, doctor, validate):

@@ -1,9 +1,13 @@
-"""Starts a controller and its tile groups, in this process or on Ray."""
+"""Starts a controller and its tile groups, in this process or on Ray.
+
+What only actors need is imported when it is used, since imports are half of a small run's time.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ipusim.cluster.startup import Connection, connect, may_have_a_cluster
 from ipusim.compiler.executable import Executable
@@ -11,7 +15,6 @@ from ipusim.errors import RunError
 from ipusim.host_limits import usable_cores, usable_memory
 from ipusim.notices import log
 from ipusim.options import RunOptions, asks_for_ray
-from ipusim.runtime.assembly import Site, assemble
 from ipusim.runtime.controller import Controller
 from ipusim.runtime.exchange.plans import plan_exchanges
 from ipusim.runtime.group import Assignment, TileGroup
@@ -19,6 +22,9 @@ from ipusim.runtime.members import START_SECONDS, Answer, LocalMember, Member, g
 from ipusim.runtime.store import LocalStore, Store
 from ipusim.runtime.team import Team
 from ipusim.runtime.topology import Topology
+
+if TYPE_CHECKING:
+    from ipusim.runtime.assembly import Site
 
 # Below this, a run tends to be over before Ray has started.
 _RAY_BYTES = 1 << 28
@@ -67,7 +73,7 @@ def connect_to_ray(options: RunOptions) -> Connection:
     return connection
 
 
-def site_on_ray(executable: Executable, options: RunOptions, connection: Connection, recovering: bool) -> Site:
+def site_on_ray(executable: Executable, options: RunOptions, connection: Connection, recovering: bool) -> "Site":
     """Actors for a run. When `recovering` from a loss, fewer groups than were asked for will do."""
     from ipusim.cluster.placement import place, place_locally
     from ipusim.cluster.site import start_actors
@@ -84,8 +90,10 @@ def site_on_ray(executable: Executable, options: RunOptions, connection: Connect
     return site
 
 
-def engine_at(site: Site, executable: Executable, options: RunOptions) -> Engine:
+def engine_at(site: "Site", executable: Executable, options: RunOptions) -> Engine:
     """Fill a site's members, which compiles the kernels."""
+    from ipusim.runtime.assembly import assemble
+
     engine = Engine(executable, site.topology, site.controller, site.store, site.close)
     with ExitStack() as on_failure:
         on_failure.callback(site.close)

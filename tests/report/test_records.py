@@ -294,9 +294,9 @@ def test_new_records_keep_the_columns_of_format_1(solved):
         assert name == "work" or set(table.schema) <= set(solved[2][name].schema), name
 
 
-def test_a_run_that_records_nothing_loads_neither_arrow_nor_matplotlib():
+def test_a_run_that_records_nothing_loads_no_library_that_it_does_not_need():
     code = (
         "import sys, ipusim, ipusim.cli; ipusim.solve([[2.0]], None, {'type': 'Jacobi'});"
-        "assert not {'pyarrow', 'matplotlib'} & set(sys.modules)"
+        "assert not {'pyarrow', 'matplotlib', 'ray', 'asyncio'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
