@@ -11,7 +11,7 @@ from scipy import sparse
 import ipusim
 from ipusim import cache, dsl
 from ipusim.cache import cache_folder, cached
-from ipusim.solvers.tiling import partition
+from ipusim.solvers.tiling import metis, partition
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_an_interrupted_write_leaves_no_draft(monkeypatch):
 
 
 def test_kernels_and_partitions_are_made_on_a_full_disk(monkeypatch):
-    monkeypatch.setattr(partition, "_MIN_CACHED_EDGES", 0)
+    monkeypatch.setattr(metis, "_MIN_CACHED_EDGES", 0)
     chain = sparse.diags_array([1.0, 2.0, 1.0], offsets=[-1, 0, 1], shape=(40, 40), format="csr")
     with ipusim.Program(1) as program:
         dsl.output("y", dsl.tensor(np.int32(1)) + 918_273)

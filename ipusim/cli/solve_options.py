@@ -53,7 +53,11 @@ Tiles = Annotated[
 MachineName = Annotated[str, option("Device", metavar="NAME|FILE", help="The simulated machine.")]
 Partition = Annotated[
     str | None,
-    option("Device", metavar="NAME|FILE", help="metis, metis-weighted, blocks, or a file with each row's tile."),
+    option(
+        "Device",
+        metavar="NAME|FILE",
+        help="fast, fast-weighted, metis, metis-weighted, blocks, or a file with each row's tile.",
+    ),
 ]
 Plugins = Annotated[
     list[Path] | None,

@@ -57,6 +57,20 @@ def link_times(flows: np.ndarray, machine: Machine) -> LinkTimes:
     return LinkTimes(latency, float(link_time), float(between_racks[longest]))
 
 
+def route_costs(machine: Machine, ipus: int) -> np.ndarray:
+    """For each two IPUs, the seconds for which a byte keeps links busy, summed along its route."""
+    costs, rack = machine.exchange, machine.exchange.rack_ipus
+    size = max(machine.ipus or 0, ipus)
+    (from_rack, to_rack), places = np.divmod(np.indices((ipus, ipus)).reshape(2, -1), rack)
+    (from_rung, to_rung), (from_side, to_side) = np.divmod(places, 2)
+    nothing = np.zeros_like(from_rack)
+    closed = (from_rack + 1) * rack <= size
+    rail_hops, _ = _along(nothing, from_rung, to_rung, rack // 2, closed, nothing)
+    rack_hops, _ = _along(nothing, from_rack, to_rack, -(-size // rack), True, nothing)
+    on_links = rail_hops / costs.rail_links + (from_side != to_side) / costs.pair_links
+    return (on_links / costs.link_rate + rack_hops / costs.gateway_rate).reshape(ipus, ipus)
+
+
 def _along(
     line: np.ndarray, start: np.ndarray, end: np.ndarray, stops: int, closed: np.ndarray | bool, size: np.ndarray
 ) -> tuple[np.ndarray, float]:

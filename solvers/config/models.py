@@ -87,7 +87,9 @@ class RunConfig(Options):
     read_as: str | None = option(None, "Words that settle how an ambiguous file is read, such as dense,decimal-comma.")
     poisson: str | None = option(None, "NX,NY,NZ of a seven-point Poisson matrix.")
     tiles: int | None = option(None, "Default: chosen from the matrix's size.", ge=1, le=MAX_TILES)
-    partition: str | None = option(None, "metis, metis-weighted, blocks, or a file with each row's tile.")
+    partition: str | None = option(
+        None, "fast, fast-weighted, metis, metis-weighted, blocks, or a file with each row's tile."
+    )
     scaling: Literal["none", "equilibrate", "match"] = option(
         "none", "Scale rows and columns by powers of two; match also permutes large entries onto the diagonal."
     )

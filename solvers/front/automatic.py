@@ -123,7 +123,7 @@ def _rung(
     complete = [with_limits(parse_solver(_with_own_limits(A, solver, refined)), *limits) for solver in solvers]
     layout: dict[str, Any] = {}
     if not isinstance(A, Poisson):
-        layout = {"partition": "metis-weighted", "scaling": scaling}
+        layout = {"partition": "fast-weighted", "scaling": scaling}
         # A user who gives an absolute tolerance has said in which units to judge the rows.
         if not limits.atol:
             layout["rowScaledTolerance"] = float(f"{_ROW_SCALED_SLACK * (limits.rtol or TOLERANCE):.12g}")

@@ -20,7 +20,7 @@ class SolveOptions(RunOptions, total=False):
     machine: Annotated[Machine | str | Path, About("gc200", "The simulated machine: a preset, a file or a `Machine`.")]
     partition: Annotated[
         Place | ArrayLike | None,
-        About(None, '"metis", "metis-weighted", "blocks", or each row\'s tile as an array or a file.'),
+        About(None, "fast, fast-weighted, metis, metis-weighted, blocks, or each row's tile as an array or a file."),
     ]
     read_as: Annotated[
         str | None, About(None, 'Words that settle how an ambiguous file is read, such as "dense,decimal-comma".')

@@ -2,38 +2,41 @@
 
 Axes are in the order z, y, x throughout, so that the last runs fastest. Along each axis a box has up to three *zones*:
 0 is the inside, 1 the layer that the box below reads, and 2 the layer that the box above reads. A tile stores its
-cells zone by zone, which puts the interior first and makes each face at most nine blocks.
+cells zone by zone, which puts the interior first. A face is then one block across the axis that sorts the zones first,
+three across the second and nine across the third. Links between IPUs are slow with small blocks, so on several IPUs
+the axis that runs along the machine comes first.
 """
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from ipusim.ir.layout import Blocks, offsets_of
+from ipusim.machine import Machine
 
 from ..problems.poisson import DIAGONAL, NEIGHBOUR
+from .boxes import Boxes, Shape, boxes_along_links
 from .patterns import Patterns, Values, compress_rows
-
-Shape = tuple[int, int, int]
+from .placement import as_machine
 
 # (axis, step), in ascending order of the neighbour's row number.
 _DIRECTIONS = ((0, -1), (1, -1), (2, -1), (2, 1), (1, 1), (0, 1))
-# How much slower a cut may be that uses every tile, before tiles are left idle instead.
-_IDLE_TILE_PENALTY = 1.35
-_HALO_CELL_COST = 0.2
 
 
 class Box:
-    """The cells of one pattern. `has_neighbour[axis]` tells whether there is a box below and a box above."""
+    """The cells of one pattern. `has_neighbour[axis]` tells whether there is a box below and a box above.
 
-    def __init__(self, shape: Shape, has_neighbour: np.ndarray) -> None:
+    `axes` is the order in which the axes sort the zones.
+    """
+
+    def __init__(self, shape: Shape, has_neighbour: np.ndarray, axes: tuple[int, ...]) -> None:
         self.shape, self.has_neighbour = shape, has_neighbour
         self.size = math.prod(shape)
         zones = np.zeros(shape, np.int8)
-        for axis, (below, above) in enumerate(has_neighbour):
+        for axis in axes:
+            below, above = has_neighbour[axis]
             zone = np.zeros(shape[axis], np.int8)
             if above:
                 zone[-1] = 2
@@ -70,29 +73,33 @@ class Box:
 class Grid:
     """A grid of cells on `tiles` tiles, one box on each. Some tiles stay idle if their number factorises badly."""
 
-    def __init__(self, shape: Shape, tiles: int, tiles_per_ipu: int) -> None:
-        self.shape, self.tiles = shape, tiles
-        self.cuts = _choose_cuts(shape, tiles)
-        self._places = _number_boxes(shape, self.cuts, tiles_per_ipu)
-        sizes = [cells // n + (np.arange(n) < cells % n) for cells, n in zip(shape, self.cuts, strict=True)]
-        self._extents = np.stack([size[place] for size, place in zip(sizes, self._places, strict=True)])
-        corners = [offsets_of(size)[place] for size, place in zip(sizes, self._places, strict=True)]
-        self._first_rows = np.ravel_multi_index(corners, shape)
-        self.largest_box = int(self._extents[:, 0].prod())
+    def __init__(
+        self,
+        shape: Shape,
+        tiles: int,
+        machine: Machine | int,
+        cut: Callable[[Shape, int, Machine], Boxes] = boxes_along_links,
+    ) -> None:
+        self.shape = shape
+        self.tiles = tiles
+        self.boxes = cut(shape, tiles, as_machine(machine))
+        self.cuts = self.boxes.cuts
+        self.largest_box = int(self.boxes.extents[:, 0].prod())
 
     @cached_property
-    def _boxes(self) -> tuple[list[Box], np.ndarray]:
+    def _kinds(self) -> tuple[list[Box], np.ndarray]:
         """The distinct boxes, and which of them each busy tile has."""
-        below, above = self._places > 0, self._places < np.array(self.cuts)[:, None] - 1
-        larger = self._extents > self._extents.min(axis=1, keepdims=True)
+        places, extents = self.boxes.places, self.boxes.extents
+        below, above = places > 0, places < np.array(self.cuts)[:, None] - 1
+        larger = extents > extents.min(axis=1, keepdims=True)
         kinds = np.array([64, 8, 1]) @ (4 * larger + 2 * below + above)
         _, examples, box_of_tile = np.unique(kinds, return_index=True, return_inverse=True)
         sides = np.stack([below, above], axis=1)
-        return [Box(tuple(self._extents[:, tile]), sides[:, :, tile]) for tile in examples], box_of_tile
+        return [Box(tuple(extents[:, tile]), sides[:, :, tile], self.boxes.axes) for tile in examples], box_of_tile
 
     @cached_property
     def patterns(self) -> Patterns:
-        boxes, box_of_tile = self._boxes
+        boxes, box_of_tile = self._kinds
         # The last pattern is that of idle tiles.
         counts = np.array([box.size for box in boxes] + [0])
         halo_counts = np.array([box.halo_starts[-1] for box in boxes] + [0])
@@ -116,26 +123,38 @@ class Grid:
         neighbours[first_rows + patterns.boundary_rows] += patterns.boundary.lengths
         return DIAGONAL + NEIGHBOUR * neighbours
 
-    def order(self) -> np.ndarray:
-        """The row at each storage position."""
-        boxes, box_of_tile = self._boxes
-        starts = offsets_of(self._extents.prod(axis=0))
+    def order(self, tiles: range | None = None) -> np.ndarray:
+        """The row at each storage position of these consecutive tiles, or of all."""
+        boxes, box_of_tile = self._kinds
+        chosen = slice(None) if tiles is None else slice(tiles.start, tiles.stop)
+        starts = offsets_of(self.boxes.extents[:, chosen].prod(axis=0))
+        first_rows = np.ravel_multi_index(tuple(self.boxes.corners[:, chosen]), self.shape)
         order = np.empty(starts[-1], np.int64)
-        for number, box in enumerate(boxes):
-            tiles = np.flatnonzero(box_of_tile == number)
+        for kind in np.unique(box_of_tile[chosen]):
+            box = boxes[kind]
+            alike = np.flatnonzero(box_of_tile[chosen] == kind)
             rows = np.ravel_multi_index(np.unravel_index(box.ranks, box.shape), self.shape)
             windows = np.lib.stride_tricks.sliding_window_view(order, box.size, writeable=True)
-            windows[starts[tiles]] = self._first_rows[tiles, None] + rows
+            windows[starts[alike]] = first_rows[alike, None] + rows
         return order
 
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tile of each of these rows, and its storage position within that tile."""
+        boxes, box_of_tile = self._kinds
+        tiles = self.boxes.tiles_of(rows)
+        ranks = np.zeros_like(tiles)
+        for axis, cell in enumerate(np.unravel_index(rows, self.shape)):
+            ranks = ranks * self.boxes.extents[axis, tiles] + cell - self.boxes.corners[axis, tiles]
+        positions = np.concatenate([box.positions.ravel() for box in boxes])
+        firsts = offsets_of(np.array([box.size for box in boxes]))
+        return tiles, positions[firsts[box_of_tile[tiles]] + ranks]
+
     def _halo_blocks(self, row_starts: np.ndarray, halo_starts: np.ndarray) -> Blocks:
-        boxes, box_of_tile = self._boxes
-        tile_at = np.empty(self.cuts, np.int64)
-        tile_at[tuple(self._places)] = np.arange(len(box_of_tile))
+        boxes, box_of_tile = self._kinds
         face_starts = np.stack([box.halo_starts for box in boxes])
         pieces = [(np.zeros(0, np.int64),) * 3]
         for number, (axis, step) in enumerate(_DIRECTIONS):
-            reader_of = np.roll(tile_at, step, axis)[tuple(self._places)]
+            reader_of = np.roll(self.boxes.tile_at, step, axis)[tuple(self.boxes.places)]
             for kind, box in enumerate(boxes):
                 face = np.sort(box.face(axis, -step), axis=None)
                 first = np.flatnonzero(np.diff(face, prepend=-2) != 1)
@@ -146,38 +165,3 @@ class Grid:
                 pieces.append((source.ravel(), target.ravel(), np.tile(np.diff(first, append=len(face)), len(senders))))
         blocks = Blocks(*map(np.concatenate, zip(*pieces, strict=True)))
         return blocks.select(np.argsort(blocks.target, kind="stable"))
-
-
-def _choose_cuts(shape: Shape, tiles: int) -> Shape:
-    """How many boxes along each axis, so that the largest box and its halo are smallest."""
-    z = np.arange(1, min(shape[0], tiles) + 1)
-    y_counts = np.minimum(tiles // z, shape[1])
-    z, y = np.repeat(z, y_counts), np.arange(y_counts.sum()) - np.repeat(offsets_of(y_counts)[:-1], y_counts) + 1
-    cuts = np.stack([z, y, np.minimum(tiles // (z * y), shape[2])])
-    extents = -(-np.array(shape)[:, None] // cuts)
-    volume = extents.prod(axis=0)
-    cost = volume + _HALO_CELL_COST * (np.minimum(cuts - 1, 2) * volume / extents).sum(axis=0)
-    cost = cost * np.where(cuts.prod(axis=0) < tiles, _IDLE_TILE_PENALTY, 1)
-    # Of equal cuts, the one with fewest across x: those faces come in the most blocks.
-    best = cuts[:, np.lexsort((cuts[1], cuts[2], -cuts.prod(axis=0), cost.round(6)))[0]]
-    return int(best[0]), int(best[1]), int(best[2])
-
-
-def _number_boxes(shape: Shape, cuts: Shape, tiles_per_ipu: int) -> np.ndarray:
-    """The place of each tile's box, such that each IPU gets a compact brick: slabs, then columns, then bricks."""
-    places = np.indices(cuts).reshape(3, -1)
-    ipus = -(-places.shape[1] // tiles_per_ipu)
-    bricks = min(_factorisations(ipus), key=lambda split: sum((n - 1) / s for n, s in zip(split, shape, strict=True)))
-    group, size = np.zeros(places.shape[1], np.int64), ipus * tiles_per_ipu
-    for axis, count in enumerate(bricks):
-        places = places[:, np.lexsort((places[axis], group))]
-        size //= count
-        group = np.arange(places.shape[1]) // size
-    return places[:, np.lexsort((*places[::-1], group))]
-
-
-def _factorisations(number: int) -> Iterator[Shape]:
-    divisors = [d for d in range(number, 0, -1) if number % d == 0]
-    for z, y in itertools.product(divisors, repeat=2):
-        if number % (z * y) == 0:
-            yield z, y, number // (z * y)

@@ -19,6 +19,7 @@ from ..problems.blocks import Generated, RowBlocks, Whole, blocks_of
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix, has_same_pattern
 from ..words import counted
+from .boxes import first_release_boxes
 from .distribution import Distribution
 from .grid import Grid
 from .partition import METHODS, checked_owners, partition_rows
@@ -118,7 +119,7 @@ class TiledPoisson(TiledMatrix):
     def __init__(self, matrix: Poisson, machine: Machine, tiles: int, workers: Workers = THREADS) -> None:
         self._problem = matrix
         self.blocks = Generated(matrix, workers)
-        self.grid = Grid(matrix.cells, tiles, machine.tiles_per_ipu)
+        self.grid = Grid(matrix.cells, tiles, machine)
         _refuse_if_hopeless(self.grid.largest_box, tiles, machine)
         self.patterns = self.grid.patterns
 
@@ -162,13 +163,13 @@ class LaidOut(TiledMatrix):
 def place(
     A: HostMatrix, machine: Machine, tiles: int, partition: Partition | None, workers: Workers = THREADS
 ) -> TiledMatrix:
-    """Partition a matrix: by default into boxes if it is generated, and with METIS if not."""
+    """Partition a matrix: by default into boxes if it is generated, and by the method "fast" if not."""
     check_room(A, machine, tiles)
     if isinstance(A, Poisson) and partition is None:
         return TiledPoisson(A, machine, tiles, workers)
     blocks = blocks_of(A, workers)
     if partition is None or isinstance(partition, str):
-        owners = partition_rows(blocks.tocsr(), partition or "metis", tiles, machine.tiles_per_ipu)
+        owners = partition_rows(blocks.tocsr(), partition or "fast", tiles, machine)
     else:
         owners = checked_owners(partition, A.shape[0], tiles, "partition")
     return TiledCsr(blocks, Distribution.for_matrix(blocks, owners, tiles))
@@ -176,7 +177,8 @@ def place(
 
 def first_release_order(A: Poisson, machine: Machine, tiles: int) -> Distribution:
     """Where the first release kept the rows of a generated matrix. Its checkpoints hold vectors in this order."""
-    return TiledPoisson(A, machine, tiles).distribution
+    grid = Grid(A.cells, tiles, machine, first_release_boxes)
+    return Distribution(grid.order(), grid.patterns.on_tiles(grid.patterns.local.counts))
 
 
 def place_like(A: HostMatrix, other: TiledMatrix) -> TiledCsr:

@@ -11,7 +11,8 @@ from scipy import sparse
 from ipusim.errors import InputError, RunError
 from ipusim.ir.layout import expand_ranges, offsets_of
 from ipusim.ir.sources import PatternSource, Ragged
-from ipusim.solvers.tiling import partition
+from ipusim.solvers.tiling import metis, partition
+from ipusim.solvers.tiling.boxes import first_release_boxes
 from ipusim.solvers.tiling.distribution import Distribution
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import checked_owners, partition_rows, score_partition
@@ -127,7 +128,9 @@ def test_neighbours_share_an_ipu():
     owners = partition_rows(A, "metis", 64, 8)
     by_metis = score_partition(SplitMatrix(A, Distribution.for_matrix(A, owners, 64)).patterns, 8)
     three_planes = 3 * 2 * 16 * 16
-    assert score_partition(Grid((16, 16, 16), 64, 8).patterns, 8).inter_ipu_values == three_planes
+    assert score_partition(Grid((16, 16, 16), 64, 8, first_release_boxes).patterns, 8).inter_ipu_values == three_planes
+    # Eight IPUs are a ladder of four rungs, and so are the bricks: no halo then takes more than one link.
+    assert score_partition(Grid((16, 16, 16), 64, 8).patterns, 8).inter_ipu_values == (3 + 1) * 2 * 16 * 16
     assert by_metis.inter_ipu_values < 1.3 * three_planes and by_metis.imbalance < 1.1
 
 
@@ -145,7 +148,7 @@ def test_a_huge_grid_has_few_patterns():
 
 def test_partitions_are_cached_and_a_damaged_file_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(partition, "_MIN_CACHED_EDGES", 0)
+    monkeypatch.setattr(metis, "_MIN_CACHED_EDGES", 0)
     A = laplacian(6, 6, 6)
     owners = partition_rows(A, "metis", 4, 1472)
     (file,) = tmp_path.glob("ipusim/*/*")
