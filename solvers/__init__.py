@@ -13,6 +13,7 @@ from .methods.status import Status
 from .operators.matrix import Matrix
 from .operators.operator import Operator
 from .problems.poisson import Poisson
+from .problems.row_source import RowSource
 from .schema import config_schema
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Operator",
     "Poisson",
     "PreparedSolver",
+    "RowSource",
     "SolveResult",
     "Solver",
     "SolverConfig",

@@ -23,18 +23,23 @@ def live_progress() -> Iterator[dict[str, Any]]:
     from rich.text import Text
 
     latest: dict[str, tuple[int, float]] = {}
-    spinner, supersteps = Spinner("dots"), [0]
+    spinner = Spinner("dots")
+    supersteps = [0]
+    stage = ["setting up"]
+
+    def show_stage(name: str, done: int, count: int) -> None:
+        stage[0] = f"setting up: {name}, {done} of {count} blocks"
+        supersteps[0] = 0
 
     def render() -> Spinner:
         levels = [f"iteration {count}: {residual:.1e}" for _, (count, residual) in sorted(latest.copy().items())[:2]]
-        spinner.text = Text(
-            f"superstep {supersteps[0]:,}  {'  inner '.join(levels)}" if supersteps[0] else "setting up"
-        )
+        spinner.text = Text(f"superstep {supersteps[0]:,}  {'  inner '.join(levels)}" if supersteps[0] else stage[0])
         return spinner
 
     with Live(get_renderable=render, console=Console(stderr=True), transient=True, redirect_stdout=False):
         yield notes | {
             "on_iteration": lambda path, count, residual: latest.update({path: (count, residual)}),
+            "on_stage": show_stage,
             "progress": lambda count, stage: supersteps.__setitem__(0, count),
         }
 

@@ -53,6 +53,10 @@ class Tasks(Workers):
         with _diagnosed("Data of the set-up"):
             return InPlasma(ray.put(value))
 
+    def free_memory(self) -> int:
+        resources = ray.cluster_resources()
+        return int(resources.get("memory", 0) + resources.get("object_store_memory", 0))
+
     def run(
         self, name: str, work: Callable[[int], tuple[Brief, Bulk]], count: int
     ) -> tuple[list[Brief], list[Held[Bulk]]]:
@@ -133,7 +137,7 @@ class _Stage:
 
     def _send(self, number: int, node: str) -> None:
         place = NodeAffinitySchedulingStrategy(node, soft=True)
-        task = _call.options(name=self._title(number), scheduling_strategy=place)
+        task: Any = _call.options(name=self._title(number), scheduling_strategy=place)
         brief, self.bulks[number] = task.remote(self._work, number)
         self._running[brief] = number, node
         self._free[node] -= 1

@@ -20,6 +20,7 @@ from ipusim.launch.values import from_stored, to_stored
 from ipusim.launch.work import Data, Purpose, Work
 from ipusim.options import RunOptions, settle, shows_options
 from ipusim.runtime.records import Recorder
+from ipusim.runtime.spread import SpreadSource
 
 Inputs = Mapping[str, ArrayLike | Source]
 
@@ -48,6 +49,10 @@ class Session:
         self._initial: dict[Variable, Data] = dict(graph.initial)
         self._rewritten: set[Variable] = set()
         uses_checkpoints = options["checkpoint"] is not None or options["resume"] is not None
+        if uses_checkpoints:
+            # A checkpoint must outlive Plasma, and be the same wherever the set-up ran.
+            spread = {each: data for each, data in self._initial.items() if isinstance(data, SpreadSource)}
+            self._initial |= {each: data.gathered() for each, data in spread.items()}
         self._driver = Driver(options, Checkpoints(graph, options) if uses_checkpoints else None, recorder)
         with self._driver.timing("compile"):
             self._executable = compile_graph(graph, must_fit=False)

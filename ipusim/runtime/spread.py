@@ -55,7 +55,7 @@ class Spread:
     def parts(self, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
         """What each piece has of a range, as it is stored, with the place where that begins."""
         touched = (self.offsets[:-1] < stop) & (self.offsets[1:] > start)
-        for number in np.flatnonzero(touched):
+        for number in np.flatnonzero(touched).tolist():
             offset = int(self.offsets[number])
             first = max(start, offset)
             yield first, self.blocks[number].get()[self.key][first - offset : stop - offset]
@@ -63,7 +63,7 @@ class Spread:
     def _take(self, indices: np.ndarray) -> np.ndarray:
         taken = np.empty(len(indices), self.dtype)
         numbers = np.searchsorted(self.offsets, indices, side="right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)):
+        for number in np.flatnonzero(np.bincount(numbers)).tolist():
             here = numbers == number
             taken[here] = self.blocks[number].get()[self.key][indices[here] - self.offsets[number]]
         return taken

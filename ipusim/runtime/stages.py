@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from ipusim.host_limits import usable_cores
+from ipusim.host_limits import available_memory, usable_cores
 
 Value_co = TypeVar("Value_co", covariant=True)
 Brief = TypeVar("Brief")
@@ -55,6 +55,13 @@ class Workers(ABC):
     def hold(self, value: Bulk) -> Held[Bulk]:
         """Make a value of the caller's available to all calls."""
 
+    @abstractmethod
+    def free_memory(self) -> int:
+        """About how many bytes all their hosts have free."""
+
+    def close(self) -> None:  # noqa: B027
+        """Say that no more stages are expected."""
+
     def ask(self, name: str, work: Callable[[int], Brief], count: int) -> list[Brief]:
         """A stage that gives only briefs."""
         return self.run(name, partial(_as_brief, work), count)[0]
@@ -81,6 +88,9 @@ class Threads(Workers):
     def __init__(self, listener: StageListener | None = None) -> None:
         self._listener = listener
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Threads, ()
+
     def run(
         self, name: str, work: Callable[[int], tuple[Brief, Bulk]], count: int
     ) -> tuple[list[Brief], list[Held[Bulk]]]:
@@ -89,6 +99,9 @@ class Threads(Workers):
 
     def hold(self, value: Bulk) -> Held[Bulk]:
         return Here(value)
+
+    def free_memory(self) -> int:
+        return available_memory()
 
     def _in_threads(self, name: str, work: Callable[[int], Brief], count: int) -> list[Brief]:
         results: list[Brief] = []

@@ -42,6 +42,16 @@ def as_matrix(A: Any, name: str = "A") -> sparse.csr_array:
     return matrix
 
 
+def as_row_block(A: Any, shape: tuple[int, int], name: str) -> sparse.csr_array:
+    """Like `as_matrix`, for some rows of a matrix, which may well be empty. The result shares no memory with `A`."""
+    given = A if sparse.issparse(A) else number_array(A, name)
+    if given.shape != shape:
+        raise InputError(f"{name} has shape {given.shape}, but must have {shape}: those rows, with all the columns.")
+    require_real(name, given)
+    matrix = _from_sparse(A, name) if sparse.issparse(A) else sparse.csr_array(given)
+    return require_finite_matrix(matrix, name, first_index=0).copy()
+
+
 def as_any_vectors(values: Any, rows: int, name: str) -> np.ndarray:
     """Return finite float64 or complex128 values: one vector of shape (rows,), or k >= 2 of them as (rows, k).
 

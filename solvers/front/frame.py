@@ -19,10 +19,11 @@ from ..operators.columns import Vector, cast, each, parts
 from ..operators.matrix import Matrix
 from ..operators.scaled import ScaledCopy, largest_power
 from ..problems.matching import diagonal_matching
+from ..problems.row_sizes import row_size_exponents
 from ..problems.scaling import scaling_for
-from ..problems.traits import row_size_exponents
+from .conversion import MODERATE_RHS, RHS_EXPONENT
 from .program import lane_suffix
-from .system import MODERATE_MATRIX, MODERATE_RHS, RHS_EXPONENT
+from .system import MODERATE_MATRIX
 
 # A matrix that one factor of at most 2 to this power would centre is used as it is, which saves a copy.
 _NEARLY_CENTRED = 8

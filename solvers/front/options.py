@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ipusim.machine import Machine
 from ipusim.options import About, Place, RunOptions
+from ipusim.runtime.stages import StageListener
 
 from ..methods.logs import Observer
 
@@ -49,6 +50,13 @@ class SolveOptions(RunOptions, total=False):
     on_note: Annotated[
         Callable[[str], None] | None,
         About(None, "Called with a line of text for each choice that is made when there is no config."),
+    ]
+    on_stage: Annotated[
+        StageListener | None,
+        About(
+            None,
+            "Called with a stage's name, its finished blocks and all its blocks, as a large set-up goes.",
+        ),
     ]
     on_iteration: Annotated[
         Observer | None,

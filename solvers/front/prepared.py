@@ -11,19 +11,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
+from scipy import sparse
 
 from ipusim.dsl import DType, Program, float32, float64
 from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 from ipusim.launch.engine import require_host_memory
 from ipusim.machine import Machine
 from ipusim.options import RunOptions, only, settle, shows_options
+from ipusim.runtime.stages import THREADS, Workers
 
 from ..config import ConfigLike, RunConfig, load_config, with_limits
 from ..files import as_matrix
 from ..methods.nest import has_plug_in
 from ..operators.columns import MAX_COLUMNS
+from ..problems.blocks import block_count
 from ..problems.poisson import Poisson
-from ..problems.sources import HostMatrix, host_matrix, on_pattern
+from ..problems.sources import HostMatrix, host_matrix, large_matrix, on_pattern
 from ..problems.traits import inspect
 from ..tiling.tiled import as_partition, least_data_bytes
 from ..words import counted
@@ -44,6 +47,8 @@ if TYPE_CHECKING:
 
 # A product with more rows stays on the tiles unless it is asked for.
 _MAX_FETCHED_ROWS = 2**22
+# Beyond this, the automatic runtime sets a matrix up on Ray, so that this process stays small.
+_MAX_ENTRIES_IN_PROCESS = 2**25
 
 
 class PreparedSolver:
@@ -64,7 +69,8 @@ class PreparedSolver:
         config = load_config(config)
         if options["read_as"] is not None:
             config = config.model_copy(update={"read_as": options["read_as"]})
-        self._A, name = user_matrix(A, config)
+        self._workers: Workers = THREADS
+        self._A, name = self._read(_given_matrix(A, config), config.read_as)
         self.shape: tuple[int, int] = self._A.shape
         rows = self.shape[0]
         partition = config.partition if options["partition"] is None else options["partition"]
@@ -100,6 +106,7 @@ class PreparedSolver:
                 self._runner.close()
             if self._transposed:
                 self._transposed.close()
+            self._workers.close()
 
     def solve(self, b: Any = None, x0: Any = None, *, check: bool = True) -> SolveResult:
         """Solve for a right-hand side, or for the columns of an array of shape (n, k).
@@ -114,7 +121,7 @@ class PreparedSolver:
         if isinstance(self._A, Poisson):
             raise InputError("A generated Poisson matrix is fixed. Prepare `Poisson(...).tocsr()` to change values.")
         with self._turn:
-            self._A = on_pattern(new, self._A)
+            self._A = on_pattern(new, self._A.tocsr())
             if self._runner:
                 self._runner.update(self._A)
             if self._transposed:
@@ -167,8 +174,29 @@ class PreparedSolver:
                 own_files = dict.fromkeys(("record", "checkpoint", "checkpoint_every", "resume", "callback"))
                 options: Any = {**self._given, **own_files}
                 config = self._config.model_copy(update={"profile_directory": None})
-                self._transposed = PreparedSolver(self._A.T, config, reusable=True, **options)
+                self._transposed = PreparedSolver(self._A.tocsr().T, config, reusable=True, **options)
             return self._transposed
+
+    def _read(self, A: Any, read_as: str | None) -> tuple[HostMatrix, str]:
+        try:
+            if in_blocks := large_matrix(A, read_as, self._choose_workers):
+                return in_blocks
+        except BaseException:
+            self._workers.close()
+            raise
+        self._workers.close()
+        matrix, name = host_matrix(A, read_as)
+        self._choose_workers(matrix.nnz)
+        return matrix, name
+
+    def _choose_workers(self, entries: int) -> Workers:
+        """One block is not worth a task."""
+        from ipusim.launch.workers import choose_workers
+
+        if block_count(entries) > 1:
+            options = only(RunOptions, self._given)
+            self._workers = choose_workers(options, entries > _MAX_ENTRIES_IN_PROCESS, self._given["on_stage"])
+        return self._workers
 
     # Choosing the method
 
@@ -295,17 +323,21 @@ class PreparedSolver:
             system = old.system
         else:
             partition = config.partition if self._partition is None else self._partition
-            system = System(self._A, self._machine, self.tiles, partition, treatment)
+            system = System(self._A, self._machine, self.tiles, partition, treatment, self._workers)
         listens = self._given["callback"] is not None
         self._runner = Runner(system, config, width, self._demands, self._options, listens)
         self._setup_seconds += time.perf_counter() - start
         return self._runner
 
 
-def user_matrix(A: Any, config: RunConfig) -> tuple[HostMatrix, str]:
+def user_matrix(A: Any, config: RunConfig) -> tuple[sparse.csr_array | Poisson, str]:
     """The matrix that was given, or else the config's, and a short name for it."""
+    return host_matrix(_given_matrix(A, config), config.read_as)
+
+
+def _given_matrix(A: Any, config: RunConfig) -> Any:
     if A is None:
         A = config.matrix if config.poisson is None else Poisson.parse(config.poisson)
     if A is None:
         raise InputError("There is no matrix. Give -m FILE or -p NX,NY,NZ, or the key 'matrix' in the config.")
-    return host_matrix(A, config.read_as)
+    return A

@@ -10,6 +10,7 @@ import numpy as np
 from ipusim.dsl import DType, Program, Tensor, float32, float64, output, replicated, scalar, tensor
 from ipusim.dsl.library import listen
 from ipusim.ir.sources import Ragged
+from ipusim.runtime.spread import Spread
 
 from ..config import RunConfig
 from ..methods.context import Context, Lane
@@ -20,7 +21,8 @@ from ..operators.matrix import Matrix
 from ..operators.storage import Updates
 from ..problems.hints import Hints
 from ..tiling.tiled import TiledCsr
-from .system import DeviceVectors, System
+from .conversion import DeviceVectors
+from .system import System
 from .vectors import Case, is_zero
 
 
@@ -93,11 +95,7 @@ class SolveProgram:
         whole = self._demands.reusable
         if self.nest is None:
             return [system.factor_to_device(case.b, whole) for case in cases]
-        converted = [system.to_device(case, whole) for case in cases]
-        if not (self.nest.goal and self._row_scaled_limit):
-            return converted
-        pairs = zip(converted, cases, strict=True)
-        return [system.also_row_scaled(*pair, self.nest.goal, self._row_scaled_limit) for pair in pairs]
+        return [system.to_device(case, whole, self.nest.goal, self._row_scaled_limit) for case in cases]
 
     def _solve(self, nest: Nest, from_zero: bool) -> Any:
         lanes = [self._lane(number) for number in range(len(self.vectors))]
@@ -115,7 +113,7 @@ class SolveProgram:
         on_iterate = self._demands.on_iterate
         return Lane(
             unit=self._number("unit", number, float64),
-            weights=None if vectors.exact_weights is None else self._column("weights", number, float32),
+            weights=None if vectors.weights is None else self._column("weights", number, float32),
             reference=self._number("reference", number, float32) if self._row_scaled_limit else None,
             suffix=lane_suffix(number),
             on_iterate=on_iterate and partial(listen, partial(on_iterate, number)),
@@ -130,6 +128,8 @@ class SolveProgram:
 
     def _column(self, name: str, number: int, dtype: DType) -> Tensor:
         values = getattr(self.vectors[number], name)
+        if isinstance(values, Spread):
+            values = Ragged(values, self.matrix.rows_per_tile)  # type: ignore[arg-type]
         data = self.matrix.source(values, dtype) if isinstance(values, Ragged) else values
         self._data[number][name] = tensor(data, dtype, self.matrix.mapping, name, shape=(self.matrix.rows,))
         return self._data[number][name]

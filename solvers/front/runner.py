@@ -105,7 +105,7 @@ class Runner:
         """Stands for the problem and its goal in checkpoints, so it must stay the same in all releases."""
         if self._options["checkpoint"] is None and self._options["resume"] is None:
             return ""
-        A = self.system.A
+        A = self.system.A if isinstance(self.system.A, Poisson) else self.system.A.tocsr()
         goal = self._built.nest.goal if self._built and self._built.nest else None
         facts = [
             str(A) if isinstance(A, Poisson) else digest(A.indptr.astype("<i8"), A.indices.astype("<i8"), A.data),

@@ -30,7 +30,7 @@ class Singular:
         if hints.null_space is None:
             hints = replace(hints, null_space=config.null_space)
         null_space = None if config.benchmark == "spmv" else NullSpace.of(A, hints)
-        return null_space and Singular(A, null_space)
+        return Singular(A, null_space) if null_space else None
 
     def posed(self, case: Case) -> Case:
         b = self.null_space.compatible(dense(self.A, case.b))

@@ -11,18 +11,9 @@ from ipusim.errors import InputError
 
 from ..config import RunConfig
 from ..files import as_vector, as_vectors, read_vectors
+from ..problems.blocks import RowBlocks
 from ..problems.poisson import Poisson
-from ..problems.sources import HostMatrix
-
-
-@dataclass(frozen=True)
-class RowSums:
-    """The vector A (c, c, ..., c), which a generated matrix can give without building it."""
-
-    c: float
-
-
-HostVector = np.ndarray | float | RowSums
+from ..problems.sources import HostMatrix, HostVector, RowSums
 
 
 @dataclass(frozen=True)
@@ -53,7 +44,10 @@ def cases_for(A: HostMatrix, config: RunConfig, b: Any, x0: Any) -> list[Case]:
 def dense(A: HostMatrix, vector: HostVector) -> np.ndarray:
     if isinstance(vector, RowSums):
         return product(A, np.full(A.shape[0], vector.c))
-    return vector if isinstance(vector, np.ndarray) else np.full(A.shape[0], vector)
+    if isinstance(vector, np.ndarray):
+        return vector
+    # Zeros take no memory until they are written.
+    return np.full(A.shape[0], vector) if vector else np.zeros(A.shape[0])
 
 
 def is_zero(vector: HostVector) -> bool:
@@ -72,7 +66,7 @@ def finite_product(values: np.ndarray) -> np.ndarray:
 
 
 def _image(A: HostMatrix, solution: np.ndarray | float) -> HostVector:
-    if isinstance(A, Poisson) and isinstance(solution, float):
+    if isinstance(A, Poisson | RowBlocks) and isinstance(solution, float):
         return RowSums(solution)
     return product(A, np.broadcast_to(solution, A.shape[0]))
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.backends.host_loops import compiled
+from ipusim.errors import InputError
 from ipusim.ir.layout import offsets_of
 from ipusim.runtime.stages import THREADS, Held, Workers
 
@@ -74,12 +75,32 @@ class RowBlocks(ABC):
     def rows(self, chosen: np.ndarray) -> sparse.csr_array:
         """A copy of these rows, in this order. Only the blocks that have some are fetched."""
         chosen = np.ascontiguousarray(chosen)
-        numbers = np.flatnonzero(np.bincount(np.searchsorted(self.bounds, chosen, side="right") - 1))
+        numbers = np.flatnonzero(np.bincount(np.searchsorted(self.bounds, chosen, side="right") - 1)).tolist()
         return _copied_rows([(int(self.bounds[number]), self.block(number)) for number in numbers], chosen, self)
 
     def tocsr(self) -> sparse.csr_array:
         """All of it, in this process."""
         return self.block(0) if self.count == 1 else self.rows(np.arange(self.shape[0]))
+
+    def row_sums(self, number: int, factor: float) -> np.ndarray:
+        """A block's part of the product with a vector that has `factor` everywhere."""
+        block = self.block(number)
+        sums = np.empty(block.shape[0])
+        _sum_rows(block.indptr, block.data, float(factor), sums)
+        return sums
+
+    def sample(self) -> sparse.csr_array:
+        """The square part of the middle block, from which the kind of a large matrix is judged."""
+        middle = self.count // 2
+        return self.workers.once("take a sample", lambda: self.block(middle)[:, self.span(middle)])
+
+    def require_memory(self, bytes_per_entry: int, what: str) -> None:
+        needed = bytes_per_entry * self.nnz
+        if self.count > 1 and needed > (free := self.workers.free_memory()):
+            raise InputError(
+                f"{what} a matrix of {self.nnz:,} entries needs about {needed / 2**30:,.0f} GiB on the hosts, and they "
+                f"have {free / 2**30:,.0f} GiB. Run it on a cluster with more, or use a smaller problem."
+            )
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
         factor = self.workers.hold(x)
@@ -90,6 +111,10 @@ class Whole(RowBlocks):
     """A matrix that this process has."""
 
     def __init__(self, matrix: sparse.csr_array, workers: Workers = THREADS) -> None:
+        arrays = matrix.data, matrix.indices, matrix.indptr
+        # Compiled loops take no strided views.
+        if not all(array.flags.c_contiguous for array in arrays):
+            matrix = matrix.copy()
         self.matrix = matrix
         self.shape = matrix.shape
         self.nnz = matrix.nnz
@@ -136,6 +161,9 @@ class Generated(RowBlocks):
         self.bounds = np.arange(count + 1) * self.shape[0] // count
         self.workers = workers
 
+    def tocsr(self) -> sparse.csr_array:
+        return self.problem.tocsr()
+
     def block(self, number: int) -> sparse.csr_array:
         return self.rows(np.arange(self.bounds[number], self.bounds[number + 1]))
 
@@ -170,8 +198,7 @@ def _copied_rows(blocks: list[tuple[int, sparse.csr_array]], chosen: np.ndarray,
     indices = np.empty(starts[-1], index_type(max(starts[-1], whole.shape[1])))
     data = np.empty(starts[-1])
     for first, block in blocks:
-        arrays = map(np.ascontiguousarray, (block.indptr, block.indices, block.data))
-        _copy_rows(*arrays, first, chosen, starts, indices, data)
+        _copy_rows(block.indptr, block.indices, block.data, first, chosen, starts, indices, data)
     return unchecked_csr(data, indices, starts, (len(chosen), whole.shape[1]))
 
 
@@ -201,3 +228,12 @@ def _copy_rows(
             for entry in range(indptr[row], indptr[row + 1]):
                 new_indices[entry + shift] = indices[entry]
                 new_data[entry + shift] = data[entry]
+
+
+@compiled
+def _sum_rows(indptr: np.ndarray, data: np.ndarray, factor: float, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        total = 0.0
+        for entry in range(indptr[row], indptr[row + 1]):
+            total += data[entry] * factor
+        sums[row] = total

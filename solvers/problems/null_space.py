@@ -8,7 +8,6 @@ from scipy import sparse
 from ipusim.errors import InputError
 
 from .hints import CONSTANT, Hints
-from .poisson import Poisson
 from .residuals import safe_norm
 from .sources import HostMatrix
 from .traits import Floating
@@ -44,7 +43,8 @@ class NullSpace:
             return _declared(A.tocsr(), given)
         if given == CONSTANT:
             return _declared(A.tocsr(), np.ones((A.shape[0], 1)))
-        return None if isinstance(A, Poisson) else _detected(A, hints)
+        # A generated matrix has none, and one in blocks would have to be gathered.
+        return _detected(A, hints) if isinstance(A, sparse.csr_array) else None
 
     def compatible(self, b: np.ndarray) -> np.ndarray:
         """The nearest right-hand side for which there is a solution."""

@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +61,7 @@ class Poisson:
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
         field = np.asarray(x, np.float64).reshape(self.cells)
-        return _stencil(field, np.subtract).ravel()
+        return _stencil(field).ravel()
 
     def rows(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The values, the columns and the row pointers of these rows."""
@@ -73,23 +72,6 @@ class Poisson:
         starts = np.zeros(len(chosen) + 1, index)
         _stencil_rows(np.ascontiguousarray(chosen, np.int64), *self.cells, values, columns, starts)
         return values[: starts[-1]], columns[: starts[-1]], starts
-
-    def slab_products(
-        self, x: np.ndarray, dtype: type[np.floating], cells: int
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Stretches of about this many rows, each with its part of A x and of |A| |x|, computed in `dtype`."""
-        field = x.reshape(self.cells)
-        plane = field[0].size
-        thickness = max(cells // plane, 1)
-        for first in range(0, len(field), thickness):
-            end = min(first + thickness, len(field))
-            # The planes on either side come along, and their own results are dropped.
-            below = min(first, 1)
-            slab = field[first - below : end + 1].astype(dtype)
-            own = slice(below, below + end - first)
-            product = _stencil(slab, np.subtract)[own]
-            magnitude = _stencil(np.abs(slab), np.add)[own]
-            yield slice(first * plane, end * plane), product.ravel(), magnitude.ravel()
 
     def tocsr(self) -> sparse.csr_array:
         rows = self.shape[0]
@@ -107,14 +89,14 @@ class Poisson:
         return sparse.diags_array(list(diagonals.values()), offsets=list(diagonals), format="csr").sorted_indices()
 
 
-def _stencil(field: np.ndarray, combine: np.ufunc) -> np.ndarray:
-    """Each cell times the diagonal, combined with each of its neighbours in turn."""
+def _stencil(field: np.ndarray) -> np.ndarray:
+    """Each cell times the diagonal, less each of its neighbours in turn."""
     result = DIAGONAL * field
     for axis in range(3):
         source = np.moveaxis(field, axis, 0)
         target = np.moveaxis(result, axis, 0)
-        combine(target[1:], source[:-1], out=target[1:])
-        combine(target[:-1], source[1:], out=target[:-1])
+        target[1:] -= source[:-1]
+        target[:-1] -= source[1:]
     return result
 
 

@@ -1,8 +1,10 @@
-"""Whatever a user may give as a matrix, in one of two forms."""
+"""Whatever a user may give as a matrix, in one of three forms: stored, generated, or in blocks."""
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,21 +12,69 @@ from scipy import sparse
 
 from ipusim.documents import as_unicode
 from ipusim.errors import InputError
+from ipusim.runtime.stages import THREADS, Workers
 
-from ..files import as_matrix, read_matrix
+from ..files import RowGroups, as_matrix, read_matrix
+from .blocks import RowBlocks
+from .parquet import read_in_blocks
 from .poisson import Poisson
+from .row_source import RowSource
 
-HostMatrix: TypeAlias = sparse.csr_array | Poisson
-MatrixLike: TypeAlias = sparse.sparray | sparse.spmatrix | ArrayLike | os.PathLike[str] | Poisson
+HostMatrix: TypeAlias = sparse.csr_array | Poisson | RowBlocks
+MatrixLike: TypeAlias = sparse.sparray | sparse.spmatrix | ArrayLike | os.PathLike[str] | Poisson | RowSource
+
+# A matrix from a function or from Parquet stays in blocks if it has more entries than this.
+MAX_GATHERED_ENTRIES = 1 << 24
+_BYTES_PER_ENTRY = 24
 
 
-def host_matrix(A: MatrixLike, read_as: str | None = None) -> tuple[HostMatrix, str]:
+@dataclass(frozen=True)
+class RowSums:
+    """The vector A (c, c, ..., c), of which each block of rows can give its part."""
+
+    c: float
+
+
+HostVector: TypeAlias = np.ndarray | float | RowSums
+
+
+def host_matrix(A: MatrixLike, read_as: str | None = None) -> tuple[sparse.csr_array | Poisson, str]:
     """The matrix, which shares no memory with the user's, and a short name for it."""
     if isinstance(A, str | os.PathLike):
-        return read_matrix(A, read_as=read_as), as_unicode(Path(A).name.partition(".")[0])
+        return read_matrix(A, read_as=read_as), _name_of(A)
     if isinstance(A, Poisson):
         return A, f"poisson_{A.nx}x{A.ny}x{A.nz}"
+    if isinstance(A, RowSource):
+        return as_matrix(_made(A, A.estimate_entries(), THREADS).tocsr()), "matrix"
     return as_matrix(A).copy(), "matrix"
+
+
+def large_matrix(A: Any, read_as: str | None, workers_for: Callable[[int], Workers]) -> tuple[RowBlocks, str] | None:
+    """Like `host_matrix`, for a matrix that is large and need never be in one process. None for any other.
+
+    `workers_for` gets about the number of its entries.
+    """
+    if isinstance(A, RowSource) and (entries := A.estimate_entries()) > MAX_GATHERED_ENTRIES:
+        return _made(A, entries, workers_for(entries)), "matrix"
+    file = RowGroups.find(A) if isinstance(A, str | os.PathLike) and not read_as else None
+    if file is None or file.records <= MAX_GATHERED_ENTRIES:
+        return None
+    blocks = read_in_blocks(file, workers_for(file.records))
+    return None if blocks is None else (blocks, _name_of(A))
+
+
+def _made(A: RowSource, entries: int, workers: Workers) -> RowBlocks:
+    needed = _BYTES_PER_ENTRY * entries
+    if needed > (free := workers.free_memory()):
+        raise InputError(
+            f"The RowSource has about {entries:,} entries, which need {needed / 2**30:,.0f} GiB on the hosts, and they "
+            f"have {free / 2**30:,.0f} GiB. Run it on a cluster with more, or use a smaller problem."
+        )
+    return A.make(entries, workers)
+
+
+def _name_of(path: str | os.PathLike[str]) -> str:
+    return as_unicode(Path(path).name.partition(".")[0])
 
 
 def rows_of_entries(A: sparse.csr_array) -> np.ndarray:

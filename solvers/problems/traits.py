@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .blocks import RowBlocks
 from .poisson import Poisson
-from .scaling import equilibration, row_maxima
+from .scaling import equilibration
 from .sources import HostMatrix
 
 _SYMMETRY = 1e-10
@@ -38,6 +39,8 @@ class Traits:
 def inspect(A: HostMatrix) -> Traits:
     if isinstance(A, Poisson):
         return Traits(symmetric=True, definite_diagonal=True, laplacian_like=True, weak_diagonal=False)
+    if isinstance(A, RowBlocks):
+        return inspect(A.sample())
     scaled = equilibration(A).apply(A)
     diagonal = scaled.diagonal()
     signed = scaled.data * np.repeat(np.sign(diagonal), np.diff(A.indptr))
@@ -49,25 +52,6 @@ def inspect(A: HostMatrix) -> Traits:
         laplacian_like=bool(same_sign < 0.05 * opposite_sign),
         weak_diagonal=bool(np.abs(diagonal).min() < _WEAK),
     )
-
-
-def row_size_exponents(A: HostMatrix) -> np.ndarray | None:
-    """The power of two of each row's own size, or nothing if all rows have about the same.
-
-    A row's size is its diagonal entry, if that is not small beside those that it is coupled to: |a_ij| is at most a
-    few times sqrt|a_ii a_jj|. The residual divided by it then estimates the error of x_i. Otherwise it is the row's
-    largest entry.
-    """
-    if isinstance(A, Poisson):
-        return None
-    sizes = np.abs(A.data)
-    roots = np.sqrt(np.abs(A.diagonal()))
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        couplings = np.nan_to_num(sizes / roots[A.indices], nan=0, posinf=np.inf)
-    is_strong = (roots > 0) & (row_maxima(A, couplings, 0) <= 4 * roots)
-    own = np.where(is_strong, np.abs(A.diagonal()), row_maxima(A, sizes, 0))
-    exponents = np.frexp(np.where(own > 0, own, own.max()))[1]
-    return exponents if np.ptp(exponents) > 1 else None
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ def _readings(A: RowBlocks, owners: Held[np.ndarray], number: int) -> tuple[rang
     separators = np.empty(block.nnz, index_type(len(tiles)))
     readers = np.empty(block.nnz, np.int32)
     last_readers = np.zeros(len(tiles), np.int32)
-    indices = np.ascontiguousarray(block.indices)
-    found = _find_readings(block.indptr, indices, A.span(number).start, tiles, last_readers, separators, readers)
+    first_row = A.span(number).start
+    found = _find_readings(block.indptr, block.indices, first_row, tiles, last_readers, separators, readers)
     senders = tiles[separators[:found]]
     extent = range(senders.min(), senders.max() + 1) if found else range(0)
     return extent, (separators[:found].copy(), readers[:found].copy())

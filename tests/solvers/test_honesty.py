@@ -77,7 +77,7 @@ def test_exact_fractions_never_refute_a_verdict(solvers, kind, seed):
 def test_a_residual_is_never_below_the_exact_one_however_large_x_is(seed):
     A, b = awkward_system("inconsistent", seed)
     x = np.linalg.svd(A)[2][-1] * 10.0 ** (seed % 25)
-    assert Fraction(residual_of(sparse.csr_array(A), x, b).relative(b)) ** 2 >= exact_squared_residual(A, x, b)
+    assert Fraction(residual_of(sparse.csr_array(A), x, b).relative()) ** 2 >= exact_squared_residual(A, x, b)
 
 
 @pytest.mark.parametrize("config", [None, {"type": "GMRES", "workingType": "float64", "relTolerance": 1e-9}])

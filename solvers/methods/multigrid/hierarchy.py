@@ -20,6 +20,8 @@ from .scalar.transfer import Tentative, has_bounded_fill, prolongation, restrict
 
 # Singular values below this are those of a null space, as in a pure Neumann problem.
 _NULL_SPACE = 1e-10
+# For each entry of the finest matrix, the least that the levels take on the hosts, before the tiles have them.
+_BYTES_PER_ENTRY = 40
 
 
 @dataclass
@@ -51,6 +53,7 @@ class Hierarchy:
         self._coarse_rows = coarse_rows
         self._changeable = changeable
         self._single = single
+        A.host.blocks.require_memory(_BYTES_PER_ENTRY, "Multigrid for")
         self._choices: list[_Choices] = []
         self.refresh()
 
