@@ -2,27 +2,28 @@
 
 from ipusim.backends.interface import Backend
 from ipusim.errors import InputError, RunError
+from ipusim.machine import Machine
 
 BACKENDS = ("llvm", "reference")
 
 
-def make_backend(name: str, workers: int, checks: bool = False) -> Backend:
-    """The backend of this name, or with `checks` the checking mode, for tiles with `workers` worker threads."""
+def make_backend(name: str, machine: Machine, checks: bool = False) -> Backend:
+    """The backend of this name, or with `checks` the checking mode, for the tiles of a machine."""
     if name not in BACKENDS:
         raise InputError(f"There is no backend '{name}'. Use {' or '.join(BACKENDS)}.")
     # Each is imported only when it is chosen, so that the others work where llvmlite does not load.
     if checks:
         from ipusim.backends.checking import CheckingBackend
 
-        return CheckingBackend(workers)
+        return CheckingBackend(machine)
     if name == "reference":
         from ipusim.backends.reference import ReferenceBackend
 
-        return ReferenceBackend(workers)
+        return ReferenceBackend(machine)
     try:
         from ipusim.backends.llvm import LlvmBackend
     except (ImportError, OSError) as error:
         raise RunError(
             f"llvmlite cannot be loaded ({error}). Reinstall it, or use the reference backend, which is far slower."
         ) from None
-    return LlvmBackend(workers)
+    return LlvmBackend(machine)

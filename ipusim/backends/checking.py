@@ -13,6 +13,7 @@ from ipusim.ir import code
 from ipusim.ir.code import Block, Buffer, Location, Reg
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
+from ipusim.machine import Machine
 
 _NEVER_WRITTEN = "Nothing has been stored there. Write it first, or start from zeros(...)."
 _FIRST_NAN = "writes the first NaN to"
@@ -87,8 +88,8 @@ class _Birth(NamedTuple):
 class CheckingBackend(ReferenceBackend):
     """The backend of the checking mode, which runs all tiles as one group. `time` counts launches, copies and loads."""
 
-    def __init__(self, workers: int) -> None:
-        super().__init__(workers)
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
         self.time = 0
         self._shadows: dict[Variable, _Shadow] = {}
 

@@ -9,6 +9,7 @@ import numpy as np
 from ipusim.errors import CodeletError
 from ipusim.ir.code import Check, Kernel, Print
 from ipusim.ir.program import Copy, Variable
+from ipusim.machine import Machine
 
 # A piece of work with its arguments in place. Calling it runs it. A backend chains only the actions that it made.
 Action = Callable[[], None]
@@ -78,10 +79,11 @@ class Prepared:
 
 
 class Backend(ABC):
-    """The maker of one group's actions, for tiles with `workers` worker threads each."""
+    """The maker of one group's actions, for the tiles of a machine."""
 
-    def __init__(self, workers: int) -> None:
-        self.workers = workers
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.workers = machine.workers
         # An array, so that native code can watch it. While it is not zero, loops and waits raise `Cancelled`.
         self.cancelled = np.zeros(1, np.int64)
         # What codelets have printed, as (tile, text).

@@ -37,7 +37,7 @@ class ReferenceBackend(Backend):
     def _counted_launch(self, launch: Launch) -> Prepared:
         """A codelet, which counts its own work as it runs."""
         interpreter = self.interpreter(launch)
-        counted = add_counters(launch.kernel.body)
+        counted = add_counters(launch.kernel, self.machine)
         tally = np.zeros((len(launch.tiles), len(counted.work)), np.int64)
 
         def run() -> None:

@@ -1,10 +1,9 @@
 """`ipusim validate`."""
 
 import json
-import statistics
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,46 +17,51 @@ def register(app: typer.Typer) -> None:
 
 
 def validate(
-    cases: Annotated[Path, typer.Argument(metavar="CASES.json", help="A JSON list of measurements from real IPUs.")],
+    cases: Annotated[
+        Path | None,
+        typer.Argument(metavar="[CASES.json]", help="A JSON list of measurements. By default, the published ones."),
+    ] = None,
     machine: Annotated[str | None, typer.Option(metavar="NAME|FILE", help="Use this machine for every case.")] = None,
+    family: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this family. May be repeated.")] = None,
+    estimates: Annotated[
+        bool, typer.Option("--estimates", help="Compare with PopLibs' own estimates, which are not hardware.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list instead of a table.")] = False,
 ) -> None:
     """Compare the cost model's predictions with measurements."""
-    from ipusim.machine import Machine
-    from ipusim.validation import is_covered, predict, read_cases
-    from ipusim.validation.families import FAMILY_NAMES
+    from rich.console import Console
+    from rich.progress import track
 
-    listed, hardware = read_cases(cases), Machine.load(machine) if machine else None
-    covered = [case for case in listed if is_covered(case)]
-    rows: list[dict[str, Any]] = []
-    for case in covered:
+    from ipusim.machine import Machine
+    from ipusim.validation import compare, read_cases, tables, why_left_out
+    from ipusim.validation.cases import ESTIMATES, MEASUREMENTS
+    from ipusim.validation.comparison import family_of
+
+    if cases and estimates:
+        raise InputError("--estimates reads the estimates that come with ipusim. Give either it or a file.")
+    path = cases or (ESTIMATES if estimates else MEASUREMENTS)
+    listed = read_cases(path)
+    hardware = Machine.load(machine) if machine else None
+    if family:
+        present = dict.fromkeys(filter(None, map(family_of, listed)))
+        if unknown := [name for name in family if name not in present]:
+            raise InputError(f"{path.name} has no family {unknown[0]!r}. It has: {', '.join(present) or 'none'}.")
+        listed = [case for case in listed if family_of(case) in family]
+
+    reasons = {case.id: reason for case in listed if (reason := why_left_out(case))}
+    covered = [case for case in listed if not why_left_out(case)]
+    rows = []
+    console = Console(stderr=True)
+    for case in track(covered, "Predicting", console=console, transient=True, disable=not console.is_terminal):
         try:
-            predicted = predict(case, hardware)
+            rows.append(compare(case, hardware))
         except IpusimError as problem:
-            print(f"Error: {cases}: case {case.id!r}: {problem}", file=sys.stderr)
-            continue
-        error = predicted / case.value - 1 if case.value else None
-        rows.append({"id": case.id, "measured": case.value, "predicted": predicted, "unit": case.unit, "error": error})
-    print(json.dumps(rows, indent=2) if as_json else _table(rows))
-    if len(covered) < len(listed):
-        print(
-            f"Left out {len(listed) - len(covered)} of {len(listed)} cases: they are not first-hand measurements, "
-            f"or their ids start with none of {', '.join(FAMILY_NAMES)}.",
-            file=sys.stderr,
-        )
+            print(f"Error: {path}: case {case.id!r}: {problem}", file=sys.stderr)
+
+    print(json.dumps([row.summary() for row in rows], indent=2) if as_json else tables.results(rows))
+    if reasons:
+        print(tables.left_out(reasons, len(listed)), file=sys.stderr)
+    if path == MEASUREMENTS and not family:
+        print("`ipusim validate --estimates` compares with PopLibs' own estimates.", file=sys.stderr)
     if len(rows) < len(covered):
         raise InputError(f"{len(covered) - len(rows)} of {len(covered)} cases could not be predicted.")
-
-
-def _table(rows: list[dict[str, Any]]) -> str:
-    names = [row["id"] if row["id"].isprintable() else repr(row["id"]) for row in rows]
-    width = max(map(len, ["id", *names]))
-    lines = [f"{'id':<{width}}  {'measured':>10}  {'predicted':>10}  {'unit':<7}  {'error':>7}"]
-    for name, row in zip(names, rows, strict=True):
-        error = "" if row["error"] is None else f"{row['error']:+z.1%}"
-        lines.append(
-            f"{name:<{width}}  {row['measured']:>10.5g}  {row['predicted']:>10.5g}  {row['unit']:<7}  {error:>7}"
-        )
-    if errors := [abs(row["error"]) for row in rows if row["error"] is not None]:
-        lines.append(f"Cases: {len(errors)}. Median error {statistics.median(errors):.1%}, worst {max(errors):.1%}.")
-    return "\n".join(lines)

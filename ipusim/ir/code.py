@@ -29,6 +29,8 @@ LIBRARY_FUNCTIONS = frozenset(
     "pow atan2 hypot fmod".split()
 )
 REDUCTION_LANES = 4
+# How a codelet would be written for a real tile. It decides the price, and never the values.
+Style = Literal["plain", "vectors", "assembly"]
 _PACKAGE_PARENT = str(Path(__file__).parents[2])
 
 
@@ -259,6 +261,7 @@ class Kernel:
     name: str
     buffers: tuple[Buffer, ...]
     body: Block
+    style: Style = "plain"
 
 
 _WITH_ONE_BLOCK = (For, Loop, Scope, Workers, Spread)

@@ -151,7 +151,7 @@ class WorkCounter:
     def __init__(self, executable: Executable, initial: dict[Variable, np.ndarray | Source]) -> None:
         self._executable = executable
         self._initial = dict(initial)
-        self._backend = make_backend("llvm", executable.machine.workers)
+        self._backend = make_backend("llvm", executable.machine)
 
     def work(self, step: Superstep) -> np.ndarray:
         """A row of work for each tile."""
@@ -175,7 +175,7 @@ class WorkCounter:
         from ipusim.backends.llvm.rehearsals import Rehearsal
 
         kernel = compute.kernel
-        counted = add_counters(kernel.body)
+        counted = add_counters(kernel, self._executable.machine)
         known = {buffer for buffer in kernel.buffers if self._is_known(compute.args[buffer.id])}
         split = rehearse(kernel.body, counted, known)
         if split is None:

@@ -6,7 +6,7 @@ rearranged on the tile, because each fragment of an exchange costs cycles and by
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,14 +23,14 @@ from ipusim.dsl import (
     empty,
     linear,
     replicated,
+    tensor,
     worker_range,
-    zeros,
 )
 from ipusim.ops._splitting import ceil_div
 
 Shape = tuple[int, ...]
 _LONG_RUN = 32
-_ZEROS = 256
+_ZEROS = 64
 _SMALLEST_BOX, _LARGEST_BOX = 256, 4096
 
 
@@ -165,7 +165,7 @@ def restride(boxes: Tensor, shape: Sequence[int], strides: Sequence[int], into: 
     return out
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="vectors")
 def rearrange(out: Out, x: In, shared: Shape, loops: tuple[Shape, ...]) -> None:
     for box in range(len(out)):
         for i in worker_range(shared[0]):
@@ -249,6 +249,15 @@ def _clear_margins(boxes: Tensor, starts: np.ndarray, low: np.ndarray, high: np.
     written, lengths = map(np.concatenate, zip(*slabs, strict=True))
     if len(lengths):
         run, piece = _expand(ceil_div(lengths, _ZEROS))
-        source = zeros(_ZEROS, boxes.dtype, replicated(), "padding")
         done = piece * _ZEROS
-        copy_blocks(source, boxes, 0, written[run] + done, np.minimum(lengths[run] - done, _ZEROS), halo=False)
+        copy_blocks(
+            _padding(boxes.dtype), boxes, 0, written[run] + done, np.minimum(lengths[run] - done, _ZEROS), halo=False
+        )
+
+
+def _padding(dtype: DType) -> Tensor:
+    """The program's one run of zeros of a type. No kernel makes it, so margins are filled in the same exchange."""
+    made = current_program()._memo
+    if ("padding", dtype) not in made:
+        made["padding", dtype] = tensor(np.zeros(_ZEROS), dtype, replicated(), "padding", persistent=True)
+    return cast(Tensor, made["padding", dtype])

@@ -1,11 +1,12 @@
 """The exchange behind pooling and fixed sparse products: each result row needs a known list of source rows."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ipusim.dsl import DType, Mapping, Tensor, by_owner, current_program, empty, tensor, zeros
+from ipusim.dsl import DType, Mapping, Tensor, counts, current_program, empty, tensor, zeros
 from ipusim.ops._arguments import working_type
 from ipusim.ops._moving import copy_runs, spread
 from ipusim.ops._splitting import ceil_div, part_counts
@@ -16,33 +17,49 @@ class Neighbours:
 
     A tile is sent each source row that it needs once, however many of its results use it. Entry e of its row r, for e
     in `range(spans[r, 0], spans[r, 1])`, is its row `slots[e]` of `fetch(source)`. With `block`, a result row is
-    really `block[0]` rows, and a source row `block[1]`.
+    really `block[0]` rows, and a source row `block[1]`. `split` is the number of bands and the width of a strip, if
+    the caller has planned them.
     """
 
-    def __init__(self, pattern: sparse.csr_array, width: int, block: tuple[int, int] = (1, 1)) -> None:
+    def __init__(
+        self,
+        pattern: sparse.csr_array,
+        width: int,
+        block: tuple[int, int] = (1, 1),
+        split: tuple[int, int] | None = None,
+    ) -> None:
         self._rows, self._sources = pattern.shape
         self._width, self._block = width, block
-        bands = self._choose(pattern.nnz)
+        bands, self._strip = split or self._choose(pattern.nnz)
+        self._strips = ceil_div(width, self._strip)
         pointers = pattern.indptr.astype(np.int64)
         self._band = (pointers[:-1] + np.arange(self._rows)) * bands // (pattern.nnz + self._rows)
         self._entry_band = np.repeat(self._band, np.diff(pointers))
         needed, slots = np.unique(self._entry_band * self._sources + pattern.indices, return_inverse=True)
         self._needed_band, self._needed = np.divmod(needed, self._sources)
-        self.slots = self._table(
-            slots - np.searchsorted(self._needed_band, self._entry_band), self._entry_band, "slots"
-        )
+        self._slots = slots - np.searchsorted(self._needed_band, self._entry_band)
         spans = np.stack([pointers[:-1], pointers[1:]], 1) - np.searchsorted(self._entry_band, self._band)[:, None]
         self.spans = self._table(spans, self._band, "spans")
 
-    def _choose(self, entries: int) -> int:
-        """Settle the strips so that a tile holds the least, and give the number of bands."""
+    def _choose(self, entries: int) -> tuple[int, int]:
+        """The split in which a tile holds the least."""
         tiles, (high, deep) = current_program().tiles, self._block
         strip = ceil_div(self._width, part_counts(self._width, tiles))
         bands = np.minimum(tiles // ceil_div(self._width, strip), self._rows)
         rows = np.minimum(entries / bands, self._sources) * deep + ceil_div(self._rows, bands) * high
         best = np.argmin(entries / bands * (high * deep + 1) + rows * (strip + 2 * (strip < self._width)))
-        self._strip, self._strips = int(strip[best]), int(ceil_div(self._width, strip[best]))
-        return int(bands[best])
+        return int(bands[best]), int(strip[best])
+
+    @functools.cached_property
+    def slots(self) -> Tensor:
+        """A table that each tile keeps for good."""
+        return self._table(self._slots, self._entry_band, "slots")
+
+    def fetch_slots(self) -> Tensor:
+        """The same table, stored only once and sent to the tiles of each strip when it is needed."""
+        if self._strips == 1:
+            return self.slots
+        return self.per_entry(tensor(self._slots, _index_type(self._slots), name="slots", persistent=True))
 
     def fetch(self, source: Tensor) -> Tensor:
         """Each tile's source rows, as (rows * block[1], strip)."""
@@ -91,11 +108,15 @@ class Neighbours:
         return rows * self._width + left, local, np.minimum(self._strip, self._width - left)
 
     def _mapping(self, bands: np.ndarray) -> Mapping:
-        return by_owner(np.arange(self._strips)[:, None] * (self._band[-1] + 1) + bands)
+        """For rows in these ascending bands, strip after strip."""
+        return counts(np.tile(np.bincount(bands, minlength=self._band[-1] + 1), self._strips))
 
     def _table(self, values: np.ndarray, bands: np.ndarray, name: str) -> Tensor:
-        kind: Any = np.uint16 if values.max(initial=0) < 1 << 16 else np.int32
-        return tensor(np.concatenate([values] * self._strips), kind, self._mapping(bands), name)
+        return tensor(np.concatenate([values] * self._strips), _index_type(values), self._mapping(bands), name)
+
+
+def _index_type(values: np.ndarray) -> Any:
+    return np.uint16 if values.max(initial=0) < 1 << 16 else np.int32
 
 
 def _expanded(blocks: np.ndarray, size: int) -> np.ndarray:

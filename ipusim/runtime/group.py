@@ -59,7 +59,7 @@ class TileGroup:
         self._assignment = assignment
         self._executable = assignment.executable
         self._store = store
-        self._backend = make_backend(options["backend"], self._executable.machine.workers, options["checks"])
+        self._backend = make_backend(options["backend"], self._executable.machine, options["checks"])
         self._sram = Sram(self._executable, assignment.tiles)
         self._claimed = False
         self._tables = Tables()

@@ -16,12 +16,20 @@ class BlockGrid:
     """Each IPU takes one slab across `axis`, and cuts it into `splits` parts along each axis.
 
     Arrays over blocks are in the order of their tiles. A tile stores its block in row-major order, with `channels`
-    elements for each cell; its padded copy has one more cell at both ends of every axis.
+    elements for each cell; its padded copy has `halo` more cells at both ends of every axis.
     """
 
     def __init__(
-        self, shape: Sequence[int], ipus: int, axis: int, splits: Sequence[int], tiles_per_ipu: int, channels: int = 1
+        self,
+        shape: Sequence[int],
+        ipus: int,
+        axis: int,
+        splits: Sequence[int],
+        tiles_per_ipu: int,
+        channels: int = 1,
+        halo: int = 1,
     ) -> None:
+        self.halo = halo
         self.channels = channels
         parts = np.array(splits)
         parts[axis] *= ipus
@@ -34,7 +42,7 @@ class BlockGrid:
         self.corners = self._places * np.array(shape) // parts
         self.sizes = (self._places + 1) * np.array(shape) // parts - self.corners
         self.elements = self.sizes.prod(axis=1) * channels
-        self.padded_elements = (self.sizes + 2).prod(axis=1) * channels
+        self.padded_elements = (self.sizes + 2 * halo).prod(axis=1) * channels
 
     def mapping(self, rows: np.ndarray) -> Mapping:
         """`rows[b]` rows on the tile of block b."""
@@ -53,9 +61,9 @@ class BlockGrid:
         """Sources among the blocks, targets among their padded copies, and lengths: one run for each row of halo."""
         own, other = self.neighbours(direction)
         towards = np.array(direction)
-        extent = np.where(towards == 0, self.sizes[own], 1)
-        source = np.where(towards < 0, self.sizes[other] - 1, 0)
-        target = np.select([towards < 0, towards > 0], [0, self.sizes[own] + 1], 1)
+        extent = np.where(towards == 0, self.sizes[own], self.halo)
+        source = np.where(towards < 0, self.sizes[other] - self.halo, 0)
+        target = np.select([towards < 0, towards > 0], [0, self.sizes[own] + self.halo], self.halo)
         rows = extent[:, :-1].prod(axis=1)
         pair, row = np.repeat(np.arange(len(own)), rows), expand_ranges(np.zeros_like(rows), rows)
         steps = [np.zeros_like(row)]
@@ -71,7 +79,7 @@ class BlockGrid:
 
         return (
             positions(source, self.sizes[other], offsets_of(self.elements)[other]),
-            positions(target, self.sizes[own] + 2, offsets_of(self.padded_elements)[own]),
+            positions(target, self.sizes[own] + 2 * self.halo, offsets_of(self.padded_elements)[own]),
             extent[pair, -1] * self.channels,
         )
 

@@ -7,13 +7,12 @@ part of the block next to its halo, as Poplar does, and blurs it.
 
 import itertools
 import math
-from collections.abc import Callable
 
 from ipusim import dsl
-from ipusim.dsl import DType, In, InOut, Program, codelet, worker_id, workers
+from ipusim.dsl import DType, In, InOut, Program, codelet, worker_id
 from ipusim.errors import InputError
 from ipusim.machine import Machine
-from ipusim.validation.blocks import BlockGrid, joined, share
+from ipusim.validation.blocks import BlockGrid, Runs, joined, share
 
 Range = tuple[int, int]
 
@@ -25,34 +24,59 @@ def blur_program(
 
     Without `vectors`, the loop over channels is written out, which keeps the kernel from using 64-bit operations.
     """
+    blocks = image_blocks(machine, ipus, height, width, channels)
+    halos = halos_of(blocks)
+    blur = codelet(kind="workers", style="vectors" if vectors else "plain")(sweep)
+    with Program(ipus * machine.tiles_per_ipu, machine) as program:
+        image = dsl.input("image", int(blocks.elements.sum()), dtype, blocks.mapping(blocks.elements))
+        padded = dsl.zeros(int(blocks.padded_elements.sum()), dtype, blocks.mapping(blocks.padded_elements))
+        size = blocks.size_table()
+        with dsl.repeat(sweeps):
+            dsl.copy_blocks(image, padded, *halos, halo=False)
+            pad(padded, image, size, channels, machine.workers)
+            blur(image, padded, size, channels, vectors, machine.workers)
+        dsl.output("image", image)
+    return program, blocks
+
+
+def image_blocks(machine: Machine, ipus: int, height: int, width: int, channels: int) -> BlockGrid:
     axis = 0 if height % ipus / height < width % ipus / width else 1
     band_height, band_width = (height // ipus, width) if axis == 0 else (height, width // ipus)
     if not band_height * band_width:
         raise InputError(f"an image of {width} x {height} pixels cannot be cut for {ipus} IPUs.")
     tiles = machine.tiles_per_ipu
     columns = min(math.ceil(math.sqrt(tiles * band_width / band_height)), band_width, tiles)
-    blocks = BlockGrid((height, width), ipus, axis, (min(tiles // columns, band_height), columns), tiles, channels)
-    halos = joined([blocks.halo_runs(way) for way in itertools.product((-1, 0, 1), repeat=2) if any(way)])
-    with Program(ipus * tiles, machine) as program:
-        image = dsl.input("image", int(blocks.elements.sum()), dtype, blocks.mapping(blocks.elements))
-        padded = dsl.zeros(int(blocks.padded_elements.sum()), dtype, blocks.mapping(blocks.padded_elements))
-        size = blocks.size_table()
-        with dsl.repeat(sweeps):
-            dsl.copy_blocks(image, padded, *halos, halo=False)
-            blur(image, padded, size, channels, vectors, machine.workers)
-        dsl.output("image", image)
-    return program, blocks
+    return BlockGrid((height, width), ipus, axis, (min(tiles // columns, band_height), columns), tiles, channels)
 
 
-@codelet(kind="supervisor")
-def blur(image: InOut, padded: InOut, size: In, channels: int, vectors: bool, worker_count: int) -> None:
+def halos_of(blocks: BlockGrid) -> Runs:
+    return joined([blocks.halo_runs(way) for way in itertools.product((-1, 0, 1), repeat=2) if any(way)])
+
+
+def own_pixels(size: In, worker_count: int) -> tuple[Range, Range]:
+    """A worker's ranges of y and x. The workers share the axis that divides more evenly."""
     height, width = size[0, 0], size[0, 1]
-    pitch = (width + 2) * channels
     by_rows = height % worker_count * width <= width % worker_count * height
 
     def own(length: int, is_shared: bool) -> Range:
         start, stop = share(length, worker_id(), worker_count)
         return start if is_shared else 0, stop if is_shared else length
+
+    return own(height, by_rows), own(width, not by_rows)
+
+
+@codelet(kind="workers", style="vectors")
+def pad(padded: InOut, image: In, size: In, channels: int, worker_count: int) -> None:
+    width = size[0, 1]
+    ys, xs = own_pixels(size, worker_count)
+    for y in range(*ys):
+        for i in range(xs[0] * channels, xs[1] * channels):
+            padded[((y + 1) * (width + 2) + 1) * channels + i] = image[y * width * channels + i]
+
+
+def sweep(image: InOut, padded: In, size: In, channels: int, vectors: bool, worker_count: int) -> None:
+    width = size[0, 1]
+    pitch = (width + 2) * channels
 
     def blurred(at: int) -> float:
         above, below = at - pitch, at + pitch
@@ -60,27 +84,9 @@ def blur(image: InOut, padded: InOut, size: In, channels: int, vectors: bool, wo
         sides = padded[above] + padded[below] + padded[at - channels] + padded[at + channels]
         return 0.0625 * (corners + padded[below + channels]) + 0.125 * sides + 0.25 * padded[at]
 
-    for _ in workers():
-        _pad(image, padded, own(height, by_rows), own(width, not by_rows), width, channels)
-    for _ in workers():
-        _sweep(image, blurred, own(height, by_rows), own(width, not by_rows), width, channels, vectors)
-
-
-def _pad(image: InOut, padded: InOut, ys: Range, xs: Range, width: int, channels: int) -> None:
-    for y in range(*ys):
-        for i in range(xs[0] * channels, xs[1] * channels):
-            padded[((y + 1) * (width + 2) + 1) * channels + i] = image[y * width * channels + i]
-
-
-def _sweep(
-    image: InOut, blurred: Callable[[int], float], ys: Range, xs: Range, width: int, channels: int, vectors: bool
-) -> None:
+    ys, xs = own_pixels(size, worker_count)
     for y in range(*ys):
         row, padded_row = y * width * channels, ((y + 1) * (width + 2) + 1) * channels
-        if vectors:
-            for i in range(xs[0] * channels, xs[1] * channels):
-                image[row + i] = blurred(padded_row + i)
-        else:
-            for x in range(*xs):
-                for channel in tuple(range(channels)):
-                    image[row + x * channels + channel] = blurred(padded_row + x * channels + channel)
+        for x in range(*xs):
+            for channel in range(channels) if vectors else tuple(range(channels)):
+                image[row + x * channels + channel] = blurred(padded_row + x * channels + channel)

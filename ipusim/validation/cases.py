@@ -11,6 +11,8 @@ from ipusim.errors import InputError
 from ipusim.machine import Machine
 
 MAX_FILE_BYTES = 1 << 24
+MEASUREMENTS = Path(__file__).with_name("measurements.json")
+ESTIMATES = Path(__file__).with_name("poplibs-estimates.json")
 
 
 class Case(BaseModel):
@@ -37,7 +39,8 @@ class Case(BaseModel):
         return Machine.load(preset, clock=float(clock[1]) * 1e9) if clock else Machine.load(preset)
 
 
-def read_cases(path: str | Path) -> list[Case]:
+def read_cases(path: str | Path = MEASUREMENTS) -> list[Case]:
+    """The cases of a file, or else the published measurements that come with ipusim."""
     try:
         with open(path, "rb") as file:
             text = file.read(MAX_FILE_BYTES + 1)

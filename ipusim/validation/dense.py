@@ -1,4 +1,4 @@
-"""Dense workloads: a sum of vectors, the matrix unit alone, and products with a vector and with a matrix."""
+"""Dense workloads: the matrix unit alone, and a product of a matrix with a vector."""
 
 import numpy as np
 
@@ -7,15 +7,8 @@ from ipusim.dsl import DType, In, Out, Program, codelet, matrix_multiply, worker
 from ipusim.errors import InputError
 from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
-from ipusim.ops import matmul
 
 AMP_SIDE = 16
-
-
-def add_program(machine: Machine, elements: int, dtype: DType) -> Program:
-    with Program(1, machine) as program:
-        dsl.output("sum", dsl.input("a", elements, dtype) + dsl.input("b", elements, dtype))
-    return program
 
 
 def amp_program(machine: Machine, tiles: int, rows: int, dtype: DType, partials: DType) -> Program:
@@ -23,12 +16,6 @@ def amp_program(machine: Machine, tiles: int, rows: int, dtype: DType, partials:
     with Program(tiles, machine) as program:
         a, b = (dsl.input(name, (tiles * n, AMP_SIDE), dtype) for name, n in (("a", rows), ("b", AMP_SIDE)))
         _multiply(dsl.empty_like(a, partials), a, b)
-    return program
-
-
-def matmul_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType) -> Program:
-    with Program(ipus * machine.tiles_per_ipu, machine) as program:
-        dsl.output("c", matmul(dsl.input("a", (m, k), dtype), dsl.input("b", (k, n), dtype)))
     return program
 
 

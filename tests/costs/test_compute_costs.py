@@ -95,11 +95,58 @@ def strided_copy(y: Out, x: In, step: int, shift: int):
 
 @pytest.mark.parametrize(
     ("step", "shift", "loop"),
-    [(1, 0, 50 * 2), (1, 2, 50 * 2), (1, 1, 50 * 3), (3, 5, 100 * 2)],
+    [(1, 0, 50 * 2), (1, 2, 50 * 2), (1, 1, 100 * 2), (3, 5, 100 * 2)],
     ids=["aligned", "shifted by a vector", "unaligned", "strided"],
 )
 def test_addresses_are_free_and_vectors_need_aligned_runs(step, shift, loop):
     assert compute_cycles(lambda: strided_copy(ones(100), ones(400), step, shift)) == VERTEX + 6 * (4 + loop)
+
+
+@pytest.mark.parametrize(("style", "loop"), [("plain", 100 * 5), ("vectors", 50 * 6), ("assembly", 50 * 2)])
+def test_a_style_changes_the_cycles_of_a_loop_that_does_not_line_up(style, loop):
+    # Two loads, a store, a product and a sum. By hand, x takes two loads for a vector. Assembly merges the rest.
+    @codelet(style=style)
+    def shifted_update(y: InOut, x: In):
+        for i in range(100):
+            y[i] = y[i] + 0.5 * x[i + 1]
+
+    assert compute_cycles(lambda: shifted_update(ones(100), ones(101))) == VERTEX + 6 * (4 + loop)
+
+
+def test_an_unknown_style_is_refused():
+    with pytest.raises(ipusim.TraceError, match='"plain", "vectors" or "assembly"'):
+        codelet(style="fast")(lambda x: None)
+
+
+@pytest.mark.parametrize(("offsets", "each"), [((0,), 6), ((0, 1), 8)])
+def test_only_the_first_conversion_of_a_pass_waits_for_the_main_pipeline(offsets, each):
+    @codelet
+    def count_up(out: Out):
+        total = 0.0
+        for i in range(100):
+            for offset in offsets:
+                total += (i + offset if offset else i).astype(dsl.float32)
+        out[0] = total
+
+    # A term is a conversion and a sum. The first also takes 2 to cross to its pipeline, and the counter takes 2.
+    assert compute_cycles(lambda: count_up(ones(1))) == VERTEX + 6 * (3 + 100 * each)
+
+
+@pytest.mark.parametrize("native_float64", [False, True])
+def test_more_work_for_another_worker_never_costs_less(native_float64):
+    @codelet(kind="workers")
+    def uneven(single: InOut, double: InOut, steps: int):
+        if worker_id() == 0:
+            for _ in range(1000):
+                single[0] = single[0] * 0.5 + 1
+        elif worker_id() == 1:
+            for _ in range(steps):
+                double[0] = double[0] * 0.5 + 1
+
+    def cycles(steps):
+        return compute_cycles(lambda: uneven(ones(1), ones(1, np.float64), steps), native_float64=native_float64)
+
+    assert 6 * 4000 < cycles(0) <= cycles(20) < cycles(2000)
 
 
 def test_a_recurrence_through_memory_has_no_vectors():

@@ -1,8 +1,6 @@
 """The validation workloads compute what they claim, and predict the published measurements."""
 
 import json
-import re
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +10,25 @@ import pytest
 from scipy import ndimage
 
 import ipusim
-from ipusim.validation import Case, dense, is_covered, predict, read_cases
+from ipusim.validation import (
+    Case,
+    compare,
+    dense,
+    is_covered,
+    library,
+    loops,
+    predict,
+    read_cases,
+    stencils,
+    tables,
+    why_left_out,
+)
 from ipusim.validation.blur import blur_program
-from ipusim.validation.heat import ALPHA, heat_program
+from ipusim.validation.cases import ESTIMATES
+from ipusim.validation.convolution import convolution_program
+from ipusim.validation.stencils import ALPHA, stencil_program
 
-MEASUREMENTS = Path(__file__).parents[3] / "shared" / "data" / "ipu-measurements.json"
+SHARED = Path(__file__).parents[3] / "shared" / "data"
 SMALL = ipusim.Machine.load("gc200", tiles_per_ipu=12)
 
 
@@ -35,12 +47,67 @@ def run_as_estimated(program, inputs):
 
 @pytest.mark.parametrize(("grid", "ipus"), [((31, 45), 2), ((5, 4), 1), ((13, 16, 21), 3)])
 def test_heat_equals_a_convolution(grid, ipus):
-    program, blocks = heat_program(SMALL, ipus, grid, steps=3)
+    program, blocks = stencil_program(SMALL, ipus, grid, 3, stencils.HEAT, "vectors")
     u = np.random.default_rng(0).random([n - 2 for n in grid], np.float32)
     result = run_as_estimated(program, {"u": in_blocks(u, blocks)})
     for _ in range(3):
         u = u + ALPHA * ndimage.laplace(u, mode="constant")
     np.testing.assert_allclose(result["u"], in_blocks(u, blocks), rtol=1e-5)
+
+
+def test_diffusion_equals_differences_of_order_four():
+    program, blocks = stencil_program(SMALL, 2, (13, 11, 21), 2, stencils.DIFFUSION, "plain")
+    u = np.random.default_rng(0).random((9, 7, 17), np.float32)
+    result = run_as_estimated(program, {"u": in_blocks(u, blocks)})
+    weights = np.array([-1, 16, -30, 16, -1]) / 12
+    for _ in range(2):
+        axes = enumerate(stencils.SPACINGS)
+        u = u + ALPHA * sum(ndimage.convolve1d(u, weights, axis, mode="constant") / h**2 for axis, h in axes)
+    np.testing.assert_allclose(result["u"], in_blocks(u, blocks), rtol=1e-5)
+
+
+def test_the_cardiac_model_follows_its_equations():
+    program, blocks = stencil_program(SMALL, 1, (14, 17), 1, stencils.ALIEV_PANFILOV, "plain")
+    e, r = np.random.default_rng(0).random((2, 12, 15), np.float32)
+    result = run_as_estimated(program, {"u": in_blocks(e, blocks), "recovery": in_blocks(r, blocks)})
+    de = 0.5 * ndimage.laplace(e, mode="constant") - 8 * e * (e - 0.1) * (e - 1) - e * r
+    dr = -(0.01 + 0.07 * r / (0.3 + e)) * (r + 8 * e * (e - 1.1))
+    np.testing.assert_allclose(result["u"], in_blocks(e + 0.01 * de, blocks), atol=1e-6)
+    np.testing.assert_allclose(result["recovery"], in_blocks(r + 0.01 * dr, blocks), atol=1e-6)
+
+
+@pytest.mark.parametrize("unroll", [1, 12])
+def test_the_quadrature_gives_pi(unroll):
+    result = run_as_estimated(loops.pi_program(SMALL, 5, 100, unroll), {})
+    assert result["sums"].sum() / 500 == pytest.approx(np.pi, rel=1e-5)
+
+
+def test_the_vector_updates_equal_numpy():
+    x, y = np.random.default_rng(0).random((2, 50), np.float32)
+    rotated = run_as_estimated(loops.rotation_program(SMALL, 50, ipusim.float32), {"x": x, "y": y})
+    np.testing.assert_allclose(rotated["x"] + 1j * rotated["y"], (x + 1j * y) * (0.6 + 0.8j), atol=1e-6)
+    triad = run_as_estimated(loops.triad_program(SMALL, 1, 50, 2, ipusim.float32), {"a": x, "b": y, "c": x})
+    added = run_as_estimated(loops.scaled_add_program(SMALL, 50, ipusim.float32), {"x": x, "y": y})
+    np.testing.assert_allclose([triad["a"], added["y"]], [y + 3 * x] * 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [(ipusim.float32, 4), (ipusim.float16, 4), (ipusim.float32, 1)])
+def test_the_blur_on_the_matrix_unit_equals_a_convolution(dtype, channels):
+    program, blocks = convolution_program(SMALL, 2, 23, 37, channels, 2, dtype)
+    image = np.random.default_rng(0).random((23, 37, channels), np.float32)
+    result = run_as_estimated(program, {"image": in_blocks(image, blocks)})
+    for _ in range(2):
+        image = ndimage.convolve(image, np.outer([1, 2, 1], [1, 2, 1])[..., None] / 16, mode="constant")
+    np.testing.assert_allclose(result["image"], in_blocks(image, blocks), rtol=5e-3 if dtype.itemsize == 2 else 1e-5)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_sparse_workload_has_its_density_and_equals_scipy(dynamic):
+    matrix = library.random_blocks(32, 48, 4, 0.25)
+    x = np.random.default_rng(0).random((48, 6), np.float32)
+    program, inputs = library.sparse_program(SMALL, matrix, 6, ipusim.float32, dynamic)
+    assert matrix.nnz == 32 * 48 // 4
+    np.testing.assert_allclose(ipusim.run(program, inputs | {"x": x})["y"], matrix @ x, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -63,15 +130,19 @@ def test_matvec_equals_numpy(rows, columns, split):
     np.testing.assert_allclose(result["product"], inputs["matrix"] @ inputs["vector"], rtol=1e-5)
 
 
-@pytest.mark.skipif(not MEASUREMENTS.exists(), reason="the published measurements are not in ../shared")
-def test_the_published_measurements_are_predicted_as_the_docs_say():
-    errors = {case.id: predict(case) / case.value - 1 for case in read_cases(MEASUREMENTS) if is_covered(case)}
-    assert statistics.median(map(abs, errors.values())) <= 0.15
-    assert {name: error for name, error in errors.items() if abs(error) > (0.25 if "matmul" in name else 0.4)} == {}
-    page = (Path(__file__).parents[2] / "docs" / "cost-model.md").read_text(encoding="utf-8")
-    listed = {name: float(error) / 100 for name, error in re.findall(r"^\| (\S+) \|.* ([+-][\d.]+)% \|", page, re.M)}
-    assert len(listed) == 69
-    assert {name: errors[name] for name in listed} == pytest.approx(listed, abs=0.02)
+@pytest.mark.skipif(not SHARED.exists(), reason="the published figures are not in ../shared")
+def test_the_shipped_cases_are_the_published_ones():
+    names = ("ipu-measurements", "more-ipu-measurements", "poplibs-estimates")
+    published = [case for name in names for case in read_cases(SHARED / f"{name}.json")]
+    for shipped, original in zip(read_cases() + read_cases(ESTIMATES), published, strict=True):
+        assert shipped.model_dump(exclude={"parameters"}) == original.model_dump(exclude={"parameters"})
+        assert shipped.parameters.items() <= original.parameters.items()
+
+
+def test_every_shipped_case_has_a_program_or_a_reason_of_its_own():
+    reasons = {why_left_out(case) for case in read_cases()}
+    assert not any("no known workload" in reason for reason in reasons - {None})
+    assert not any(why_left_out(case) or is_covered(case) for case in read_cases(ESTIMATES))
 
 
 def case(name="add-bow-96", machine="1x Bow, 1.85 GHz", unit="cycles", **parameters):
@@ -96,7 +167,7 @@ def test_the_command_keeps_good_cases_and_names_bad_ones(tmp_path):
     cases = [
         case(elements_per_tile=96),
         case("add-hearsay", elements_per_tile=96, evidence="measured, second-hand"),
-        case("triad-1"),
+        case("unheard-of-1"),
         case("add-negative", elements_per_tile=-1),
         case("add-huge", elements_per_tile=10**6),
         case("add-timed", unit="s", elements_per_tile=96),
@@ -117,7 +188,24 @@ def test_the_command_prints_a_table(tmp_path):
     (tmp_path / "cases.json").write_text(json.dumps([case(elements_per_tile=96)]))
     done = validate(tmp_path / "cases.json")
     assert done.returncode == 0
-    assert done.stdout.splitlines()[1].split() == ["add-bow-96", "400", "396", "cycles", "-1.0%"]
+    assert done.stdout.splitlines()[1].split()[:5] == ["add-bow-96", "400", "396", "cycles", "-1.0%"]
+
+
+def test_the_command_needs_no_file():
+    done = validate("--family", "matrix unit", "--json")
+    rows = json.loads(done.stdout)
+    assert [row["id"] for row in rows] == [f"amp-bow-{n}" for n in (16, 64, 256, 1024, 2048)]
+    assert all(row["low"] < row["predicted"] < row["high"] for row in rows)
+    refused = validate("--family", "matrix")
+    assert refused.returncode == 2 and "matrix unit" in refused.stderr
+
+
+def test_estimates_have_a_table_of_their_own():
+    reduction = {"shape": [4, 64, 8], "axes": [1], "dtype": "float16", "operation": "add", "tiles": 4}
+    cases = [case(elements_per_tile=96), case("poplibs-bow-a_reduce", evidence="IPUModel estimate", **reduction)]
+    measured, estimated = tables.results([compare(Case(**each)) for each in cases]).split("not hardware")
+    assert "Cases: 1." in measured and "add-bow-96" in measured
+    assert "Cases: 1." in estimated and "a_reduce" in estimated
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from ipusim.backends.llvm.codelets import NativeCodelet, compile_codelet
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
+from ipusim.machine import Machine
 
 # Blocks that are this short on average cost more in mispredicted branches than their elements do one by one.
 _SHORT_BLOCK = 6
@@ -30,8 +31,8 @@ _SHORT_BLOCK = 6
 class LlvmBackend(Backend):
     """A backend whose actions are native calls."""
 
-    def __init__(self, workers: int) -> None:
-        super().__init__(workers)
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
         # By the kernel's id, and which of its arguments are constant.
         self._codelets: dict[tuple[int, ...], NativeCodelet] = {}
         # (blocks, their elements) by the id of the blocks, which are held so that no other array can take that id.

@@ -36,7 +36,7 @@ class NativeCodelet(ABC):
 def compile_codelet(backend: Backend, launch: Launch) -> NativeCodelet:
     """The fastest form that a launch's codelet allows."""
     kernel = launch.kernel
-    counted = add_counters(kernel.body)
+    counted = add_counters(kernel, backend.machine)
     constant = {buffer for buffer in kernel.buffers if launch.operands[buffer.id].constant}
     split = rehearse(kernel.body, counted, constant)
     if split is None:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ipusim.compiler.costs.instructions import KernelWork
-from ipusim.compiler.costs.work import NOMINAL_CYCLES, panels_of, work_of
+from ipusim.compiler.costs.pricing import compute_prices
+from ipusim.compiler.costs.work import panels_of, work_of
 from ipusim.ir.builder import Builder
 from ipusim.ir.code import (
     Atom,
     Block,
     Const,
     If,
+    Kernel,
     MatrixMultiply,
     Reg,
     Statement,
@@ -23,9 +25,12 @@ from ipusim.ir.code import (
     rebuilt,
 )
 from ipusim.ir.types import INT64
+from ipusim.machine import Machine
 
 _ZERO = Const(0, INT64)
 _ONE = Const(1, INT64)
+# Workers' loads are compared in integers, in these parts of a price.
+_PRICE_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,10 @@ class _Counter:
     counts_all_workers: bool = False
 
 
-def add_counters(body: Block) -> Counted:
-    writer = _CounterWriter(body)
-    counted = writer.counted(body)
+def add_counters(kernel: Kernel, machine: Machine) -> Counted:
+    """The machine's prices decide only which of a tile's workers is the slowest."""
+    writer = _CounterWriter(kernel, compute_prices(machine))
+    counted = writer.counted(kernel.body)
     tally = Tally(tuple(counter.register for counter in writer.counters))
     work = np.array([counter.work for counter in writer.counters])
     # The first counter is that of the codelet's first statements, so it is 1 for every call.
@@ -57,10 +63,11 @@ def add_counters(body: Block) -> Counted:
 
 
 class _CounterWriter(Builder):
-    def __init__(self, body: Block) -> None:
-        super().__init__(first_free_id(body))
+    def __init__(self, kernel: Kernel, prices: np.ndarray) -> None:
+        super().__init__(first_free_id(kernel.body))
+        self._prices = prices
         self.counters: list[_Counter] = []
-        self._kernel_work = KernelWork(body)
+        self._kernel_work = KernelWork(kernel.body, kernel.style)
         self._in_workers = False
 
     def counted(self, body: Block, parent: Statement | None = None) -> Block:
@@ -133,10 +140,10 @@ class _CounterWriter(Builder):
             self._increase(counter.register, kept)
 
     def _load_of(self, counters: list[_Counter]) -> Atom:
-        """The nominal cycles of what the counters hold."""
+        """A multiple of the cycles that the counters stand for."""
         load: Atom = _ZERO
         for counter in counters:
-            cycles_each = Const(int(counter.work @ NOMINAL_CYCLES), INT64)
+            cycles_each = Const(round(counter.work @ self._prices * _PRICE_STEPS), INT64)
             cycles = self.op("mul", counter.register, cycles_each)
             load = self.op("add", load, cycles)
         return load

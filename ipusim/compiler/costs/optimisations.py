@@ -1,50 +1,16 @@
-"""What a tile's compiler could do with a kernel: fold addresses into loads, hoist invariants, use 64-bit vectors.
+"""What a tile's compiler could do with a kernel: fold addresses into loads, and hoist invariants.
 
 Nothing here changes a kernel. The answers only decide which of its statements are paid for, and how often.
 """
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
 
 from ipusim.ir import code
-from ipusim.ir.code import Atom, Block, Const, For, Load, Op, Reg, Spread, Store, inputs_of, outputs_of, walk
-from ipusim.ir.types import FLOAT16
+from ipusim.ir.code import Atom, Block, Buffer, For, Load, Op, Reg, Spread, Store, inputs_of, outputs_of, walk
+from ipusim.ir.types import BOOL, FLOAT16, FLOAT32
 
+ACCUMULATORS = 16
 _LINEAR = {"add", "sub", "mul", "offset", "stride", "cast", "copy"}
-
-
-class VectorPlan(NamedTuple):
-    """How a loop runs as vectors.
-
-    `lanes` iterations share each instruction, but for `unaligned` accesses, which go element by element.
-    """
-
-    lanes: int
-    unaligned: int
-
-
-SCALAR = VectorPlan(lanes=1, unaligned=0)
-
-
-class _Index(NamedTuple):
-    """An integer that is `step` times the loop's counter, plus `shift`, plus something that the loop does not change.
-
-    In a loop over i, `row * width + 2 * i - 1` has step 2 and shift -1.
-    """
-
-    step: int
-    shift: int
-
-
-_COUNTER = _Index(step=1, shift=0)
-_UNCHANGING = _Index(step=0, shift=0)
-
-
-class _Access(NamedTuple):
-    """A load or store of element `counter + shift`, from some base."""
-
-    statement: Load | Store
-    shift: int
 
 
 def value_registers(body: Block) -> set[Reg]:
@@ -76,7 +42,7 @@ def value_registers(body: Block) -> set[Reg]:
         if isinstance(atom, Reg) and atom not in addresses:
             addresses.add(atom)
             for op in definitions[atom]:
-                if _is_linear(op):
+                if is_linear(op):
                     used_as_address += op.args
                 else:
                     used_as_value.append(atom)
@@ -106,89 +72,56 @@ def invariant_statements(loop: For | Spread) -> Block:
     return invariant
 
 
-def vector_plan(loop: For | Spread, invariant: Block) -> VectorPlan:
-    """How a loop runs, given its `invariant_statements`.
+def conversions_between_pipelines(body: Block) -> set[int]:
+    """The `id` of each cast between an integer and a float whose integer is in the main pipeline's registers.
 
-    Only straight-line float code that walks its arrays in order, and carries nothing from pass to pass, has lanes.
-    Whatever the loop does not change is taken to be aligned, and the loop to be peeled to suit most of its accesses.
+    An integer that comes straight from memory, or only goes there, can use the floating-point pipeline's.
     """
-    if isinstance(loop, For) and loop.step != 1:
-        return SCALAR
-    if isinstance(loop, Spread) and loop.count == Const(1, loop.out.dtype):
-        return SCALAR
-    accesses = _consecutive_accesses(loop, invariant)
-    if not accesses:
-        return SCALAR
-    types = {access.statement.buffer.dtype for access in accesses}
-    if any(not dtype.is_float or dtype.itemsize > 4 for dtype in types):
-        return SCALAR
-    lanes = 4 if types == {FLOAT16} else 2
-    if _depends_within_a_vector(accesses, lanes):
-        return SCALAR
-    # With 2 lanes, x[i - 1] and x[i + 1] can be aligned together, and x[i] is then not.
-    alignments = Counter(access.shift % lanes for access in accesses)
-    return VectorPlan(lanes, unaligned=len(accesses) - max(alignments.values()))
+    statements = list(walk(body))
+    loaded = {statement.out for statement in statements if isinstance(statement, Load)}
+    computed_with = {register for each in statements if not isinstance(each, Store) for register in inputs_of(each)}
+    computed_with |= {statement.index for statement in statements if isinstance(statement, Store)}
+    crossing = set()
+    for cast in statements:
+        if not isinstance(cast, Op) or cast.op != "cast" or BOOL in (cast.out.dtype, cast.args[0].dtype):
+            continue
+        source = cast.args[0]
+        to_float = cast.out.dtype.is_float and not source.dtype.is_float
+        to_integer = source.dtype.is_float and not cast.out.dtype.is_float
+        if (to_float and source not in loaded) or (to_integer and cast.out in computed_with):
+            crossing.add(id(cast))
+    return crossing
 
 
-def _consecutive_accesses(loop: For | Spread, invariant: Block) -> list[_Access] | None:
-    """A loop's loads and stores, if each moves on by one element a pass and nothing else rules out vectors."""
-    hoisted = {id(statement) for statement in invariant}
-    # None marks a register that changes with the counter, but not linearly.
-    indices: dict[Atom, _Index | None] = {loop.out: _COUNTER}
-    accesses: list[_Access] = []
-    for statement in loop.body:
-        is_hoisted = id(statement) in hoisted
-        if isinstance(statement, Op) and not statement.out.mutable:
-            index = _linear_index(statement, indices)
-            indices[statement.out] = _UNCHANGING if index is None and is_hoisted else index
-        elif isinstance(statement, Load | Store) and not is_hoisted:
-            # A fused kernel's other indices broadcast a row or a column.
-            index = _COUNTER if isinstance(loop, Spread) else indices.get(statement.index)
-            if index is None or index.step != 1:
-                return None
-            accesses.append(_Access(statement, index.shift))
-            if isinstance(statement, Load):
-                indices[statement.out] = None
-        elif not isinstance(statement, Load | code.Check):
-            return None
-    return accesses
+def accumulators(body: Block) -> set[Buffer]:
+    """The local arrays that assembly would keep in the accumulators: the first that fit there together."""
+    arrays = (statement.buffer for statement in walk(body) if isinstance(statement, code.Clear))
+    kept: set[Buffer] = set()
+    for array in arrays:
+        fits = array.size + sum(other.size for other in kept) <= ACCUMULATORS
+        if fits and array.dtype in (FLOAT16, FLOAT32):
+            kept.add(array)
+    return kept
 
 
-def _depends_within_a_vector(accesses: list[_Access], lanes: int) -> bool:
-    """Whether a pass touches what a pass fewer than `lanes` before it stored, as in `x[i] = x[i - 1]`."""
-    stores = {(access.statement.buffer, access.shift) for access in accesses if isinstance(access.statement, Store)}
-    return any(
-        access.statement.buffer == stored_buffer and 0 < stored_shift - access.shift < lanes
-        for access in accesses
-        for stored_buffer, stored_shift in stores
-    )
+def absorbed_operations(body: Block) -> set[int]:
+    """The `id` of each operation that assembly gets for nothing from an instruction that accumulates.
+
+    Such an instruction multiplies and adds at once, and widens float16 operands on the way.
+    """
+    operations = [statement for statement in walk(body) if isinstance(statement, Op) and statement.out.dtype.is_float]
+    uses = Counter(register for statement in walk(body) for register in inputs_of(statement))
+    products = {op.out: op for op in operations if op.op == "mul" and op.out.dtype in (FLOAT16, FLOAT32)}
+    absorbed = set()
+    for op in operations:
+        if op.op == "cast" and (op.args[0].dtype, op.out.dtype) == (FLOAT16, FLOAT32):
+            absorbed.add(id(op))
+        elif op.op in ("add", "sub"):
+            terms = [products[term] for term in op.args if term in products and uses[term] == 1]
+            absorbed.update(id(product) for product in terms[:1])
+    return absorbed
 
 
-def _is_linear(op: Op) -> bool:
+def is_linear(op: Op) -> bool:
+    """Whether an operation can be part of an address."""
     return op.op in _LINEAR and not any(atom.dtype.is_float for atom in (op.out, *op.args))
-
-
-def _linear_index(op: Op, known: dict[Atom, _Index | None]) -> _Index | None:
-    """An operation's result in terms of the loop's counter, or None if it has no such form."""
-    if not _is_linear(op):
-        return None
-
-    def index_of(atom: Atom) -> _Index | None:
-        if isinstance(atom, Const):
-            return _Index(step=0, shift=int(atom.value))
-        # A register that the loop has not set comes from outside it.
-        return known.get(atom, _UNCHANGING)
-
-    left = index_of(op.args[0])
-    right = index_of(op.args[-1])
-    if left is None or right is None:
-        return None
-    if op.op in ("cast", "copy"):
-        return left
-    if op.op in ("mul", "stride"):
-        for factor, other in zip(op.args, (right, left), strict=True):
-            if isinstance(factor, Const):
-                return _Index(other.step * int(factor.value), other.shift * int(factor.value))
-        return None
-    sign = -1 if op.op == "sub" else 1
-    return _Index(left.step + sign * right.step, left.shift + sign * right.shift)

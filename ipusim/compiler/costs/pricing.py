@@ -74,7 +74,15 @@ def waiting_ipus(traffic: Traffic | None) -> int:
 def exchange_charges(traffic: Traffic | None, machine: Machine) -> dict[str, float]:
     """The unrounded cycles of an exchange and its sync, by what they are charged for."""
     sync = {"global_sync" if waiting_ipus(traffic) else "sync": float(sync_cycles(traffic, machine))}
-    return sync if traffic is None else sync | _moving_charges(traffic, machine)
+    if traffic is None:
+        return sync
+    charges = sync | _moving_charges(traffic, machine)
+    if charges["link_rate"]:
+        # The flows with no fragments take only the time of their bytes.
+        for_bytes = link_times(traffic.links * (1, 1, 1, 0), machine).moving * machine.clock
+        charges["link_fragment"] = charges["link_rate"] - for_bytes
+        charges["link_rate"] = for_bytes
+    return charges
 
 
 def _moving_charges(traffic: Traffic, machine: Machine) -> dict[str, float]:

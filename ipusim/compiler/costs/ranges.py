@@ -31,7 +31,7 @@ MEASURED_KINDS = {
     "library code": Kind(("library_issue", "vertex_launch", "worker_launch"), 1.2),
     "matrix unit": Kind(("matrix_panel", "matrix_float16", "matrix_float32"), 1.2),
     "exchange": Kind(("latency", "tile_rate", "local_copy_rate", "fragment", "sync"), 1.2),
-    "links": Kind(("link_latency", "link_rate", "global_sync"), 1.2),
+    "links": Kind(("link_latency", "link_rate", "link_fragment", "global_sync"), 1.2),
 }
 UNMEASURED_KINDS = {
     "functions": Kind(("sqrt", "exp", "log", "trigonometric", "library_function", "integer_divide")),
@@ -83,15 +83,22 @@ def shares_by_kind(charges: Mapping[str, float]) -> dict[str, float]:
     return {name: sum(charges.get(charge, 0) for charge in kind.charges) / total for name, kind in kinds.items()}
 
 
-def range_of(charges: Mapping[str, float], cycles: int, clock: float) -> TimeRange:
-    """The range of a run of `cycles`. With shares s and factors f of the kinds, it is from Σ s / f to Σ s f times that.
+def factors_of(charges: Mapping[str, float]) -> tuple[float, float]:
+    """The ends of a range, as multiples of the modelled time: Σ s / f and Σ s f, for kinds of shares s and factors f.
 
     All kinds are taken to err in one direction, which is the cautious choice.
     """
     shares = shares_by_kind(charges)
     kinds = MEASURED_KINDS | UNMEASURED_KINDS
-    low = round(cycles * sum(share / kinds[name].factor for name, share in shares.items()))
-    high = round(cycles * sum(share * kinds[name].factor for name, share in shares.items()))
+    low = sum(share / kinds[name].factor for name, share in shares.items())
+    high = sum(share * kinds[name].factor for name, share in shares.items())
+    return low, high
+
+
+def range_of(charges: Mapping[str, float], cycles: int, clock: float) -> TimeRange:
+    """The range of a run of `cycles`."""
+    shares = shares_by_kind(charges)
+    low, high = (round(cycles * factor) for factor in factors_of(charges))
     largest_first = sorted(UNMEASURED_KINDS, key=shares.__getitem__, reverse=True)
     # Rounding hides the order in which the charges were added up.
     unmeasured = {name: float(f"{shares[name]:.6g}") for name in largest_first if shares[name]}

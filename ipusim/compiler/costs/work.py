@@ -5,8 +5,8 @@ count for a fraction in exact integers.
 
 A worker has a main pipeline, for memory, integers and branches, and a floating-point pipeline. Of the instructions in
 a run of a codelet's statements, those of the busier pipeline count as `issue`, and those of the other, which could be
-issued beside them, as `second_issue`. A fused kernel stands for scheduled library code, where they always are: its
-busier pipeline alone counts, as `library_issue`.
+issued beside them, as `second_issue`. A fused kernel stands for scheduled library code, where they always are, as they
+are in assembly: its busier pipeline alone counts, as `library_issue`.
 """
 
 import numpy as np
@@ -14,31 +14,28 @@ import numpy as np
 from ipusim.ir.code import Const, MatrixMultiply
 from ipusim.ir.types import DType
 
-# Rough worker cycles, used only to tell which of a tile's workers had the most to do.
-_NOMINAL = {
-    "issue": 1,
-    "second_issue": 1,
-    "library_issue": 1,
-    "divide": 3,
-    "sqrt": 5,
-    "exp": 3,
-    "log": 6,
-    "trigonometric": 2300,
-    "library_function": 300,
-    "integer_divide": 300,
-    "float64_convert": 40,
-    "float64_add": 200,
-    "float64_multiply": 200,
-    "float64_divide": 400,
-    "float64_function": 8000,
-    "vertex_launch": 0,
-    "worker_launch": 0,
-    "matrix_panel": 20,
-    "matrix_float16": 0,
-    "matrix_float32": 0,
-}
-RESOURCES = tuple(_NOMINAL)
-NOMINAL_CYCLES = np.array(list(_NOMINAL.values()), np.int64)
+RESOURCES = (
+    "issue",
+    "second_issue",
+    "library_issue",
+    "divide",
+    "sqrt",
+    "exp",
+    "log",
+    "trigonometric",
+    "library_function",
+    "integer_divide",
+    "float64_convert",
+    "float64_add",
+    "float64_multiply",
+    "float64_divide",
+    "float64_function",
+    "vertex_launch",
+    "worker_launch",
+    "matrix_panel",
+    "matrix_float16",
+    "matrix_float32",
+)
 PARTS = 4
 
 # The piece of the right-hand matrix that the matrix unit holds at one time.

@@ -6,10 +6,13 @@ It also drops results that nothing observes, merges neighbouring exchanges, and 
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from ipusim.compiler.fusion.clusters import Cluster, conflict, gather_clusters
 from ipusim.compiler.fusion.reduction_trees import lower_cluster
 from ipusim.ir.program import (
     Call,
+    Copy,
     Declare,
     Exchange,
     Graph,
@@ -119,7 +122,28 @@ def _observed_variables(steps: list[Step], kept: set[Variable]) -> set[Variable]
 def _append_or_merge(steps: list[Step], step: Step) -> None:
     """Append a step. An exchange joins an independent one just before it, which saves a sync."""
     last = steps[-1] if steps else None
-    if isinstance(step, Exchange) and isinstance(last, Exchange) and not conflict(last, step):
+    if isinstance(step, Exchange) and isinstance(last, Exchange) and _are_independent(last, step):
         steps[-1] = replace(last, copies=last.copies + step.copies)
     else:
         steps.append(step)
+
+
+def _are_independent(first: Exchange, second: Exchange) -> bool:
+    """Whether neither reads a variable that the other writes, and no element is written by both."""
+    if not conflict(first, second):
+        return True
+    if set(first.reads()) & set(second.writes()) or set(second.reads()) & set(first.writes()):
+        return False
+    return not any(
+        _overlap(one, other) for one in first.copies for other in second.copies if one.target == other.target
+    )
+
+
+def _overlap(one: Copy, other: Copy) -> bool:
+    """Whether two copies to one variable write a common element."""
+    starts = np.sort(one.blocks.target)
+    ends = np.sort(one.blocks.target + one.blocks.length)
+    # A block meets those that start before its end, less those that have ended by its start.
+    started = np.searchsorted(starts, other.blocks.target + other.blocks.length)
+    ended = np.searchsorted(ends, other.blocks.target, side="right")
+    return bool(np.any(started > ended))

@@ -19,7 +19,7 @@ from ipusim.dsl.elementwise import regular_array
 from ipusim.dsl.program import caller, current, refuse
 from ipusim.dsl.view import View, arranged, owners_of, scatter
 from ipusim.errors import TraceError
-from ipusim.ir.code import Buffer, Kernel, Location, Op, Workers, buffers_written, walk
+from ipusim.ir.code import Buffer, Kernel, Location, Op, Style, Workers, buffers_written, walk
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Compute, Variable
 from ipusim.ir.types import INT32, DType
@@ -43,12 +43,15 @@ class _Argument:
 class Codelet:
     """A function that each tile runs on its own parts of the tensors that it is called with."""
 
-    def __init__(self, function: Any, kind: Kind, tiles: np.ndarray | None = None) -> None:
+    def __init__(self, function: Any, kind: Kind, tiles: np.ndarray | None = None, style: Style = "plain") -> None:
         if kind not in ("single", "workers", "supervisor"):
             raise refuse(f'a codelet\'s kind is "single", "workers" or "supervisor", not {kind!r}.')
+        if style not in ("plain", "vectors", "assembly"):
+            raise refuse(f'a codelet\'s style is "plain", "vectors" or "assembly", not {style!r}.')
         if not isinstance(function, FunctionType):
             raise refuse("@codelet goes on a plain function.")
         self._source_function, self._kind, self._tiles = function, kind, tiles
+        self._style = style
         self._signature = inspect.signature(function)
         self.__name__, self.__doc__ = function.__name__, function.__doc__
 
@@ -57,7 +60,7 @@ class Codelet:
         chosen = regular_array(list(tiles) if isinstance(tiles, Iterable) else [tiles])
         if chosen.size and chosen.dtype.kind not in "iu":
             raise refuse(f"on() takes tile numbers, not {chosen.dtype} values. For a mask, use np.flatnonzero(mask).")
-        return Codelet(self._source_function, self._kind, np.unique(chosen).astype(np.int64))
+        return Codelet(self._source_function, self._kind, np.unique(chosen).astype(np.int64), self._style)
 
     def __call__(self, *args: Any, **options: Any) -> None:
         program = current()
@@ -122,10 +125,10 @@ class Codelet:
         return np.flatnonzero(used)
 
     def _kernel(self, arguments: dict[str, Any], buffers: tuple[Buffer, ...]) -> Kernel:
-        key = (self._kind, _frozen((self._source_function, *arguments.values()), set()))
+        key = ((self._kind, self._style), _frozen((self._source_function, *arguments.values()), set()))
         memo = current()._memo
         if key not in memo or key[1] is None:
-            memo[key] = Kernel(self.__name__, buffers, self._translate(arguments, len(buffers)))
+            memo[key] = Kernel(self.__name__, buffers, self._translate(arguments, len(buffers)), self._style)
         kernel: Kernel = memo[key]
         return kernel
 
@@ -156,14 +159,18 @@ class Codelet:
 @overload
 def codelet(function: Callable[..., None], /) -> Codelet: ...
 @overload
-def codelet(*, kind: Kind) -> Callable[[Callable[..., None]], Codelet]: ...
-def codelet(function: Any = None, /, *, kind: Kind = "single") -> Any:
+def codelet(*, kind: Kind = ..., style: Style = ...) -> Callable[[Callable[..., None]], Codelet]: ...
+def codelet(function: Any = None, /, *, kind: Kind = "single", style: Style = "plain") -> Any:
     """Make a function into a codelet. Mark the tensors that it writes `Out` or `InOut`; the rest are `In`.
 
     One worker runs it, or with kind "workers" all do. A "supervisor" starts them with `for w in workers():`.
     Arguments that are not tensors are constants of the compiled code.
+
+    `style` says how it would be written for a real tile, which changes only its cycles: as "plain" C++, as C++ with
+    "vectors" written by hand, or in "assembly".
     """
-    return functools.partial(Codelet, kind=kind) if function is None else Codelet(function, kind)
+    make = functools.partial(Codelet, kind=kind, style=style)
+    return make if function is None else make(function)
 
 
 def in_whole_rows(view: View) -> Variable:

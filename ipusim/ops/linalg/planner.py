@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ipusim.compiler.costs.pricing import matrix_cycles
+from ipusim.compiler.costs.vectors import VECTOR_BYTES
 from ipusim.dsl import DType, current_program, refuse
 from ipusim.machine import Machine
 from ipusim.ops._arguments import dtype_of, pair_of, real_number, whole_number
@@ -20,6 +21,7 @@ _SHORTLIST = 128
 _HEADROOM = 0.03
 _CODE_BYTES = 8192
 _ISSUES_PER_TERM = 3
+_ISSUES_PER_SUM = 2
 _ISSUES_PER_TWOFLOAT_SUM = 20
 
 
@@ -44,6 +46,11 @@ def partials_type(dtype: DType, wanted: Any = None) -> DType:
     if chosen is not usual and not (chosen is dtype is DType.FLOAT16):
         raise refuse(f"a product of {dtype} keeps its partial sums in {usual}, not in {chosen}.")
     return chosen
+
+
+def vector_lanes(dtype: DType) -> int:
+    """The elements that one instruction works on."""
+    return VECTOR_BYTES // dtype.itemsize if dtype in MATRIX_UNIT_TYPES else 1
 
 
 def plan_matmul(
@@ -138,11 +145,13 @@ def _cycles(
     def exchange(size: Any, fragments: Any) -> Any:
         return size / (costs.tile_rate * costs.efficiency) + fragments * costs.fragment + costs.latency + costs.sync
 
-    left, right = (g * rows, layers * dtype.itemsize), (g * layers, columns * dtype.itemsize)
-    receiving = sum(exchange(runs * length, runs) for runs, length in (left, right))
+    receiving = exchange(g * layers * (rows + columns) * dtype.itemsize, g * (rows + layers))
     each_pass = receiving + g * _product_cycles(machine, rows, columns, layers, dtype) + launch
     size = g * rows * columns
-    summing = exchange(size * partials.itemsize, splits) + size * _addition_cycles(machine, partials) + launch
+    # Workers share a slice of the sum in whole vectors, each of which takes an addition for every split.
+    vectors = ceil_div(size, splits * vector_lanes(partials) * machine.workers) * machine.workers
+    adding = vectors * (splits + _ISSUES_PER_SUM) * _addition_cycles(machine, partials)
+    summing = exchange(size * partials.itemsize, 2 * splits) + adding + launch
     leaving = exchange(size * dtype.itemsize / splits, g * rows / splits)
     return np.asarray(passes * each_pass + np.where(splits > 1, summing, 0) + leaving)
 
@@ -159,4 +168,4 @@ def _product_cycles(machine: Machine, rows: Any, columns: Any, layers: Any, dtyp
 def _addition_cycles(machine: Machine, dtype: DType) -> float:
     if dtype is DType.FLOAT64 and not machine.compute.native_float64:
         return machine.compute.float64_add
-    return _ISSUES_PER_TWOFLOAT_SUM if dtype is DType.TWOFLOAT32 else dtype.itemsize / 4
+    return _ISSUES_PER_TWOFLOAT_SUM if dtype is DType.TWOFLOAT32 else ceil_div(dtype.itemsize, 4)

@@ -15,6 +15,7 @@ from ipusim.dsl import (
     codelet,
     current_program,
     empty,
+    local,
     matrix_multiply,
     refuse,
     stage,
@@ -35,7 +36,7 @@ from ipusim.ops._boxes import (
     store,
 )
 from ipusim.ops._splitting import ceil_div
-from ipusim.ops.linalg.planner import MATRIX_UNIT_TYPES, MatmulPlan, partials_type, plan_matmul
+from ipusim.ops.linalg.planner import MATRIX_UNIT_TYPES, MatmulPlan, partials_type, plan_matmul, vector_lanes
 
 _ROWS_AT_ONCE = 8
 
@@ -154,7 +155,8 @@ def summed(boxes: Tensor, count: int, dtype: DType) -> Tensor:
     if count == 1:
         return converted_as_stored(boxes, dtype)
     results, size = len(boxes) // count, math.prod(boxes.shape[1:])
-    width = ceil_div(size, count)
+    lanes = vector_lanes(boxes.dtype)
+    width = ceil_div(size, count * lanes) * lanes
     slices = (1, count, width)
     parts = fetch(boxes.reshape(results, count, size), corners((results, count, size), slices), slices, "partial sums")
     totals = empty_boxes(len(parts), (width,), dtype, "sums")
@@ -182,21 +184,34 @@ def block_product_by_loops(c: InOut, a: In, b: In, accumulate: bool) -> None:
                     row[j] += factor * terms[j]
 
 
-@codelet(kind="workers")
-def add_partials(totals: Out, parts: InOut) -> None:
+@codelet(kind="workers", style="assembly")
+def add_partials(totals: Out, parts: In) -> None:
     _, count, width = parts.shape
-    last = 1 + (count - 2) // _ROWS_AT_ONCE * _ROWS_AT_ONCE
+    lanes = vector_lanes(parts.dtype)
     for box in range(len(totals)):
-        rows = parts[box]
-        if last > 1:
-            for first in range(1, last, _ROWS_AT_ONCE):
-                _add_rows(rows[0], rows[0], [rows[first + row] for row in range(_ROWS_AT_ONCE)], width)
-        _add_rows(totals[box], rows[0], [rows[row] for row in range(last, count)], width)
+        if count <= _ROWS_AT_ONCE or lanes == 1:
+            for i in worker_range(width):
+                totals[box, i] = _column_sum(parts[box], i)
+        else:
+            for first in worker_range(0, width, lanes):
+                _add_in_accumulators(totals[box], parts[box], first, lanes)
 
 
-def _add_rows(out: Any, start: Any, rows: Any, width: int) -> None:
-    for i in worker_range(width):
-        total = start[i]
-        for row in rows:
-            total += row[i]
-        out[i] = total
+def _column_sum(rows: Any, column: Any) -> Any:
+    total = rows[0, column]
+    later_rows = range(1, len(rows))
+    # A loop that is written out leaves the one around it free to use vectors.
+    for row in tuple(later_rows) if len(rows) <= _ROWS_AT_ONCE else later_rows:
+        total += rows[row, column]
+    return total
+
+
+def _add_in_accumulators(totals: Any, rows: Any, first: Any, lanes: int) -> None:
+    sums = local(lanes, rows.dtype)
+    for lane in range(lanes):
+        sums[lane] = rows[0, first + lane]
+    for row in range(1, len(rows)):
+        for lane in range(lanes):
+            sums[lane] += rows[row, first + lane]
+    for lane in range(lanes):
+        totals[first + lane] = sums[lane]

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ipusim.dsl import DType, Tensor, float16, float32, matrix_multiply, refuse
+from ipusim.dsl import Tensor, matrix_multiply, refuse
 from ipusim.dsl.elementwise import regular_array
 from ipusim.ops._arguments import whole_number
 
-# Smaller blocks would leave most of the matrix unit idle.
-_MATRIX_UNIT_BLOCK = 16
+_LONGEST_WRITTEN_OUT = 16
 
 
 def block_shape(op: str, block: Any, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -41,18 +40,12 @@ def check_values(op: str, values: Tensor) -> None:
         raise refuse(f"{op} holds floating-point values, not {values.dtype}.")
 
 
-def uses_matrix_unit(block: tuple[int, int], dtype: DType) -> bool:
-    return block[0] * block[1] >= _MATRIX_UNIT_BLOCK and dtype in (float16, float32)
+def written_out(count: int) -> Any:
+    """For a codelet: `range(count)`, as a tuple if it is short. That leaves the loop around it free to use vectors."""
+    return tuple(range(count)) if count <= _LONGEST_WRITTEN_OUT else range(count)
 
 
-def add_block_product(out: Any, row: Any, block: Any, x: Any, column: Any, matrix_unit: bool) -> None:
+def add_on_matrix_unit(out: Any, row: Any, block: Any, x: Any, column: Any) -> None:
     """In a codelet, add `block` times block row `column` of `x` to block row `row` of `out`."""
     high, deep = block.shape
-    if matrix_unit:
-        matrix_multiply(out[row * high : (row + 1) * high], block, x[column * deep : (column + 1) * deep], True)
-    else:
-        for i in range(high):
-            for k in range(deep):
-                value, target, source = block[i, k].astype(out.dtype), out[row * high + i], x[column * deep + k]
-                for j in range(out.shape[1]):
-                    target[j] += value * source[j]
+    matrix_multiply(out[row * high : (row + 1) * high], block, x[column * deep : (column + 1) * deep], True)

@@ -14,10 +14,11 @@ from ipusim.dsl import (
     In,
     InOut,
     Tensor,
-    by_owner,
     codelet,
     copy_blocks,
+    counts,
     current_program,
+    empty,
     empty_like,
     float32,
     if_,
@@ -28,13 +29,13 @@ from ipusim.dsl import (
     tensor,
     worker_count,
     worker_id,
-    zeros,
 )
-from ipusim.ops._arguments import converted, shape_of, whole_number, working_type
-from ipusim.ops._moving import mapped, placed, sum_of_parts
-from ipusim.ops._splitting import ceil_div, part_counts
-from ipusim.ops.building import pad
-from ipusim.ops.sparse.blocks import add_block_product, as_blocks, block_shape, check_values, uses_matrix_unit
+from ipusim.ops._arguments import shape_of, whole_number
+from ipusim.ops._boxes import corners, empty_boxes, fetch, store
+from ipusim.ops._splitting import ceil_div
+from ipusim.ops.linalg.products import summed
+from ipusim.ops.sparse.blocks import add_on_matrix_unit, as_blocks, block_shape, check_values, written_out
+from ipusim.ops.sparse.planner import plan_dynamic, prefers_matrix_unit, strip_width
 from ipusim.ops.sparse.products import SparseMatrix
 
 
@@ -50,14 +51,19 @@ class DynamicMatrix(SparseMatrix):
         self.shape, self.name = shape_of("DynamicMatrix", shape), name
         self.block = block_shape("DynamicMatrix", block, self.shape)
         self.capacity = whole_number("DynamicMatrix", "capacity", capacity, 1)
-        self._choose_grid(whole_number("DynamicMatrix", "batch", batch, 1))
+        no_values = empty(0, dtype)
+        check_values("DynamicMatrix", no_values)
+        self.dtype = no_values.dtype
+        batch = whole_number("DynamicMatrix", "batch", batch, 1)
+        lengths = np.floor_divide(self.shape, self.block)
+        self._cell, self._bucket = plan_dynamic(lengths, self.capacity, self.block, batch, self.dtype)
+        self._grid = ceil_div(lengths, self._cell)
+        self._cells = int(self._grid.prod())
         slots = self._cells * self._bucket
-        mapping = by_owner(np.arange(slots) // self._bucket)
+        mapping = counts([self._bucket] * self._cells)
         self._values = input(f"{name} values", (slots, *self.block), dtype, mapping)
         self._places = input(f"{name} places", (slots, 2), int32, mapping)
         self._rounds = input(f"{name} rounds", (), int32)
-        check_values("DynamicMatrix", self._values)
-        self.dtype = self._values.dtype
 
     def inputs(self, matrix: Any) -> dict[str, np.ndarray]:
         """The inputs that give a run this matrix."""
@@ -80,53 +86,45 @@ class DynamicMatrix(SparseMatrix):
         parts: dict[str, np.ndarray] = {"values": values, "places": places, "rounds": np.array(rounds, np.int32)}
         return {f"{self.name} {part}": data for part, data in parts.items()}
 
-    def _choose_grid(self, batch: int) -> None:
-        """The grid in which a tile holds the least."""
-        tiles, lengths = current_program().tiles, np.floor_divide(self.shape, self.block)
-        cuts = np.stack(np.meshgrid(*(part_counts(length, tiles) for length in lengths)), -1).reshape(-1, 2)
-        cell = ceil_div(lengths, cuts[cuts.prod(1) <= tiles])
-        cells = ceil_div(lengths, cell).prod(1)
-        # With some room to spare, a random pattern seldom spills past the next bucket.
-        mean = ceil_div(min(self.capacity, lengths.prod()), cells)
-        bucket = np.minimum(mean + (cells > 1) * np.ceil(2 * np.sqrt(mean)).astype(int), cell.prod(1))
-        vectors = (cell * self.block).sum(1) * ceil_div(batch, tiles // cells)
-        best = np.argmin(bucket * (np.prod(self.block) + 2) + vectors)
-        self._cell, self._grid = cell[best], ceil_div(lengths, cell[best])
-        self._cells, self._bucket = int(cells[best]), int(bucket[best])
+    def _times(self, x: Tensor, transposed: bool, partials: DType) -> Tensor:
+        outer, inner = int(transposed), int(not transposed)
+        width = x.shape[1]
+        strip = int(strip_width(width, current_program().tiles // self._cells, x.dtype))
+        sides = (self._cell * self.block).tolist()
+        # Each tile has one band of results, one strip and one band of x. Those that add to one result are neighbours.
+        origins = corners((self.shape[outer], width, self.shape[inner]), (sides[outer], strip, sides[inner]))
+        corner = origins[:, [2, 0] if transposed else [0, 2]] // self.block
+        cell_of_tile = corner // self._cell @ (self._grid[1], 1)
 
-    def _times(self, x: Tensor, transposed: bool) -> Tensor:
-        outer, inner, width = int(transposed), int(not transposed), x.shape[1]
-        strip = ceil_div(width, current_program().tiles // self._cells)
-        strips = ceil_div(width, strip)
-        # The tile of each cell, by its band of results and its band of x, and of each strip of columns.
-        tiles = np.arange(strips * self._cells).reshape(strips, *self._grid).transpose(1 + outer, 1 + inner, 0)
-        tiles, lengths = np.repeat(tiles, strip, 2), self._cell * self.block
-        x = pad(x, ((0, self._grid[inner] * lengths[inner] - len(x)), (0, strips * strip - width)))
-        sources = placed(x, np.repeat(tiles, lengths[inner], 1)).reshape(-1, strip)
-        owners = np.repeat(tiles.transpose(1, 0, 2), lengths[outer], 1)
-        parts = zeros(owners.shape, working_type(x.dtype), by_owner(owners), "sparse product")
-        corners = np.tile(np.indices(self._grid).reshape(2, -1).T * self._cell, (strips, 1))
-        corner = tensor(corners, int32, by_owner(np.arange(len(corners))), "cell")
-        values = self._buckets(self._values.transpose(0, 2, 1) if transposed else self._values, strips)
-        places = self._buckets(self._places, strips)
-        matrix_unit = uses_matrix_unit(self.block, x.dtype)
-        kernel = multiply_bucket_blocks if matrix_unit else multiply_bucket_entries
-        cell = tuple(self._cell.tolist())
+        sums = empty_boxes(len(origins), (sides[outer], strip), partials, "sparse product")
+        sums[...] = 0
+        sources = fetch(x, origins[:, [2, 1]], (sides[inner], strip), "dense blocks").reshape(-1, strip)
+        values = self._buckets(self._values.transpose(0, 2, 1) if transposed else self._values, cell_of_tile)
+        places = self._buckets(self._places, cell_of_tile)
+        first = tensor(corner, int32, counts([1] * len(corner)), "cell")
+        on_matrix_unit = prefers_matrix_unit(values.shape[1:], strip, x.dtype)
+        kernel = multiply_bucket_blocks if on_matrix_unit else multiply_bucket_entries
         with repeat(self._rounds) as turn:
             with if_(turn > 0):
-                self._pass_on(values, places)
-            kernel(parts.reshape(-1, strip), values, places, sources, corner, cell, outer)
-        return mapped(converted(sum_of_parts(parts), x.dtype)[: self.shape[outer], :width])
+                self._pass_on((values, places), cell_of_tile, origins[:, 1] // strip)
+            kernel(sums.reshape(-1, strip), values, places, sources, first, tuple(self._cell.tolist()), outer)
 
-    def _buckets(self, slots: Tensor, strips: int) -> Tensor:
-        """A copy of the buckets for each strip."""
-        owners = np.repeat(np.arange(strips * self._cells), slots.size // self._cells)
-        copies: Any = np.broadcast_to(slots, (strips, *slots.shape))
-        return copies.remap(by_owner(owners)).reshape(-1, *slots.shape[1:])  # type: ignore[no-any-return]
+        splits = int(self._grid[inner])
+        product = empty((self.shape[outer], width), x.dtype, name="sparse product")
+        store(summed(sums, splits, x.dtype), product, origins[::splits, :2])
+        return product
 
-    def _pass_on(self, *buckets: Tensor) -> None:
-        tile = np.arange(len(buckets[0]) // self._bucket)
-        following = tile - tile % self._cells + (tile + 1) % self._cells
+    def _buckets(self, slots: Tensor, cell_of_tile: np.ndarray) -> Tensor:
+        """A copy of its cell's bucket for each tile."""
+        origins = np.zeros((len(cell_of_tile), slots.ndim), np.int64)
+        origins[:, 0] = cell_of_tile * self._bucket
+        return fetch(slots, origins, (self._bucket, *slots.shape[1:]), slots.name).reshape(-1, *slots.shape[1:])
+
+    def _pass_on(self, buckets: tuple[Tensor, ...], cell_of_tile: np.ndarray, strip_of_tile: np.ndarray) -> None:
+        """Each tile takes the bucket of the next cell in its strip."""
+        tile = np.arange(len(cell_of_tile))
+        tile_at = np.argsort(strip_of_tile * self._cells + cell_of_tile).reshape(-1, self._cells)
+        following = tile_at[strip_of_tile, (cell_of_tile + 1) % self._cells]
         moved = [empty_like(each) for each in buckets]
         for each, target in zip(buckets, moved, strict=True):
             size = each.size // len(tile)
@@ -141,14 +139,25 @@ def _place(places: Any, slot: Any, corner: Any, cell: tuple[int, int], outer: in
     return row, column, (row >= 0) & (row < cell[outer]) & (column >= 0) & (column < cell[1 - outer])
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="assembly")
 def multiply_bucket_entries(
     out: InOut, values: In, places: In, x: In, corner: In, cell: tuple[int, int], outer: int
 ) -> None:
     for slot in range(len(places)):
         row, column, home = _place(places, slot, corner, cell, outer)
         if home & (row % worker_count() == worker_id()):
-            add_block_product(out, row, values[slot], x, column, False)
+            _add_by_rows(out, row, values[slot], x, column)
+
+
+def _add_by_rows(out: Any, row: Any, block: Any, x: Any, column: Any) -> None:
+    high, deep = block.shape
+    for i in range(high):
+        target = out[row * high + i]
+        for j in range(len(target)):
+            total = target[j]
+            for k in written_out(deep):
+                total += block[i, k].astype(out.dtype) * x[column * deep + k, j]
+            target[j] = total
 
 
 @codelet
@@ -158,4 +167,4 @@ def multiply_bucket_blocks(
     for slot in range(len(places)):
         row, column, home = _place(places, slot, corner, cell, outer)
         if home:
-            add_block_product(out, row, values[slot], x, column, True)
+            add_on_matrix_unit(out, row, values[slot], x, column)

@@ -69,7 +69,7 @@ class Cycles:
     def steering(self, compute: Compute) -> list[Variable]:
         """The arguments that decide a kernel's loops and branches, and whose values only a run can tell."""
         kernel = compute.kernel
-        counted = add_counters(kernel.body)
+        counted = add_counters(kernel, self._machine)
         buffers = set(kernel.buffers)
         if rehearse(kernel.body, counted, constant=buffers) is None:
             # No argument is to blame, as in a codelet that prints.
