@@ -2,7 +2,7 @@
 
 IPUs take bands of rows if those divide more evenly than the columns, and else bands of columns; tiles take nearly
 square blocks. Halos go straight from block to block, so a column crosses pixel by pixel. Each worker then copies its
-part of the block next to its halo, as Poplar does, and blurs it.
+part of the block next to its halo, blurs it and copies it back. The profile of the original shows both copies.
 """
 
 import itertools
@@ -30,11 +30,13 @@ def blur_program(
     with Program(ipus * machine.tiles_per_ipu, machine) as program:
         image = dsl.input("image", int(blocks.elements.sum()), dtype, blocks.mapping(blocks.elements))
         padded = dsl.zeros(int(blocks.padded_elements.sum()), dtype, blocks.mapping(blocks.padded_elements))
+        results = dsl.empty_like(padded)
         size = blocks.size_table()
         with dsl.repeat(sweeps):
             dsl.copy_blocks(image, padded, *halos, halo=False)
             pad(padded, image, size, channels, machine.workers)
-            blur(image, padded, size, channels, vectors, machine.workers)
+            blur(results, padded, size, channels, vectors, machine.workers)
+            unpad(image, results, size, channels, machine.workers)
         dsl.output("image", image)
     return program, blocks
 
@@ -53,7 +55,7 @@ def halos_of(blocks: BlockGrid) -> Runs:
     return joined([blocks.halo_runs(way) for way in itertools.product((-1, 0, 1), repeat=2) if any(way)])
 
 
-def own_pixels(size: In, worker_count: int) -> tuple[Range, Range]:
+def _own_pixels(size: In, worker_count: int) -> tuple[Range, Range]:
     """A worker's ranges of y and x. The workers share the axis that divides more evenly."""
     height, width = size[0, 0], size[0, 1]
     by_rows = height % worker_count * width <= width % worker_count * height
@@ -68,13 +70,23 @@ def own_pixels(size: In, worker_count: int) -> tuple[Range, Range]:
 @codelet(kind="workers", style="vectors")
 def pad(padded: InOut, image: In, size: In, channels: int, worker_count: int) -> None:
     width = size[0, 1]
-    ys, xs = own_pixels(size, worker_count)
+    ys, xs = _own_pixels(size, worker_count)
     for y in range(*ys):
         for i in range(xs[0] * channels, xs[1] * channels):
             padded[((y + 1) * (width + 2) + 1) * channels + i] = image[y * width * channels + i]
 
 
-def sweep(image: InOut, padded: In, size: In, channels: int, vectors: bool, worker_count: int) -> None:
+@codelet(kind="workers", style="vectors")
+def unpad(image: InOut, results: In, size: In, channels: int, worker_count: int) -> None:
+    """The `results` have the pitch of a padded block, and start at 0."""
+    width = size[0, 1]
+    ys, xs = _own_pixels(size, worker_count)
+    for y in range(*ys):
+        for i in range(xs[0] * channels, xs[1] * channels):
+            image[y * width * channels + i] = results[y * (width + 2) * channels + i]
+
+
+def sweep(results: InOut, padded: In, size: In, channels: int, vectors: bool, worker_count: int) -> None:
     width = size[0, 1]
     pitch = (width + 2) * channels
 
@@ -84,9 +96,9 @@ def sweep(image: InOut, padded: In, size: In, channels: int, vectors: bool, work
         sides = padded[above] + padded[below] + padded[at - channels] + padded[at + channels]
         return 0.0625 * (corners + padded[below + channels]) + 0.125 * sides + 0.25 * padded[at]
 
-    ys, xs = own_pixels(size, worker_count)
+    ys, xs = _own_pixels(size, worker_count)
     for y in range(*ys):
-        row, padded_row = y * width * channels, ((y + 1) * (width + 2) + 1) * channels
+        row, padded_row = y * pitch, ((y + 1) * (width + 2) + 1) * channels
         for x in range(*xs):
             for channel in range(channels) if vectors else tuple(range(channels)):
-                image[row + x * channels + channel] = blurred(padded_row + x * channels + channel)
+                results[row + x * channels + channel] = blurred(padded_row + x * channels + channel)

@@ -78,8 +78,8 @@ class Comparison:
         return self.predicted / self.measured - 1 if self.measured else None
 
     def summary(self) -> dict[str, Any]:
-        """All but the charges, for JSON."""
-        return {key: value for key, value in vars(self).items() if key != "charges"} | {"error": self.error}
+        """For JSON."""
+        return {"id": self.id, "error": self.error} | vars(self)
 
 
 def family_of(case: Case) -> str | None:

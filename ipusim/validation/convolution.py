@@ -8,10 +8,10 @@ import numpy as np
 
 from ipusim import dsl
 from ipusim.compiler.costs.work import PANEL_DEPTH_BYTES
-from ipusim.dsl import DType, In, InOut, Out, Program, codelet, matrix_multiply
+from ipusim.dsl import DType, In, Out, Program, codelet, matrix_multiply
 from ipusim.machine import Machine
 from ipusim.validation.blocks import BlockGrid
-from ipusim.validation.blur import halos_of, image_blocks, own_pixels, pad
+from ipusim.validation.blur import halos_of, image_blocks, pad, unpad
 
 GAUSSIAN = np.outer([1, 2, 1], [1, 2, 1]) / 16
 
@@ -36,7 +36,7 @@ def convolution_program(
             dsl.copy_blocks(image, padded, *halos, halo=False)
             pad(padded, image, size, channels, machine.workers)
             _convolve(line, padded, bands, size, channels)
-            _unpad(image, line.reshape(-1), size, channels, machine.workers)
+            unpad(image, line.reshape(-1), size, channels, machine.workers)
         dsl.output("image", image)
     return program, blocks
 
@@ -56,12 +56,3 @@ def _convolve(line: Out, padded: In, bands: In, size: In, channels: int) -> None
         first = row * pitch + later * side
         inputs = padded[first : first + groups * side].reshape(-1, side)
         matrix_multiply(line, inputs, bands[row, later], row + later > 0)
-
-
-@codelet(kind="workers", style="vectors")
-def _unpad(image: InOut, line: In, size: In, channels: int, worker_count: int) -> None:
-    width = size[0, 1]
-    ys, xs = own_pixels(size, worker_count)
-    for y in range(*ys):
-        for i in range(xs[0] * channels, xs[1] * channels):
-            image[y * width * channels + i] = line[y * (width + 2) * channels + i]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -199,29 +200,35 @@ class Amp(Family):
         return 2 * self.tiles * self.N * dense.AMP_SIDE**2
 
 
-class Matmul(Family):
+class _Product(Family):
     times = _CYCLES | _SECONDS
     rates = _FLOPS
-    accumulate: ClassVar[bool] = False
     m: _Count
     k: _Count
     n: _Count
     dtype: _Float
 
-    def cost(self, machine: Machine) -> Cost:
-        self._require_room(machine, self.m * self.k + self.k * self.n + self.m * self.n, self.dtype)
-        sizes = (self.m, self.k, self.n)
-        return _whole(library.matmul_program(machine, self.ipus, *sizes, DType(self.dtype), self.accumulate))
-
     def amount(self) -> float:
         return 2 * self.m * self.k * self.n
 
 
+class Matmul(_Product):
+    """Partial sums have the operands' type, unless the case says otherwise."""
+
+    build: ClassVar[Callable[..., Program]] = staticmethod(library.matmul_program)
+    partials: _Float | None = None
+
+    def cost(self, machine: Machine) -> Cost:
+        self._require_room(machine, self.m * self.k + self.k * self.n + self.m * self.n, self.dtype)
+        types = (DType(self.dtype), DType(self.partials or self.dtype))
+        return _whole(type(self).build(machine, self.ipus, self.m, self.k, self.n, *types))
+
+
 class Gemm(Matmul):
-    accumulate = True
+    build = staticmethod(library.gemm_program)
 
 
-class StaticSparse(Matmul):
+class StaticSparse(_Product):
     dynamic: ClassVar[bool] = False
     ipus: Literal[1] = 1
     block: _Count = 1

@@ -10,11 +10,25 @@ from ipusim.dsl import DType, Program
 from ipusim.machine import Machine
 
 
-def matmul_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType, accumulate: bool) -> Program:
+def matmul_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType, partials: DType) -> Program:
+    """A layer of m by k weights, applied to a batch of n vectors. The matrix unit holds the weights, as in PopLibs.
+
+    All tensors are spread evenly, however few rows they have.
+    """
+    evenly = dsl.linear(grain=16)
     with Program(ipus * machine.tiles_per_ipu, machine) as program:
-        a, b = dsl.input("a", (m, k), dtype), dsl.input("b", (k, n), dtype)
-        c = dsl.input("c", (m, n), dtype) if accumulate else None
-        dsl.output("c", ops.matmul(a, b, out=c, accumulate=accumulate))
+        batch = dsl.input("batch", (n, k), dtype, evenly)
+        weights = dsl.input("weights", (k, m), dtype, evenly)
+        dsl.output("product", ops.matmul(batch, weights, partials=partials, mapping=evenly))
+    return program
+
+
+def gemm_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType, partials: DType) -> Program:
+    """C += A B."""
+    with Program(ipus * machine.tiles_per_ipu, machine) as program:
+        shapes = {"a": (m, k), "b": (k, n), "c": (m, n)}
+        a, b, c = (dsl.input(name, shape, dtype, dsl.linear(grain=16)) for name, shape in shapes.items())
+        dsl.output("c", ops.matmul(a, b, out=c, accumulate=True, partials=partials))
     return program
 
 

@@ -118,8 +118,8 @@ def test_an_unknown_style_is_refused():
         codelet(style="fast")(lambda x: None)
 
 
-@pytest.mark.parametrize(("offsets", "each"), [((0,), 6), ((0, 1), 8)])
-def test_only_the_first_conversion_of_a_pass_waits_for_the_main_pipeline(offsets, each):
+@pytest.mark.parametrize(("offsets", "each"), [((0,), 6), ((0, 1), 9)])
+def test_integer_work_pairs_with_earlier_floating_point_work(offsets, each):
     @codelet
     def count_up(out: Out):
         total = 0.0
@@ -128,7 +128,8 @@ def test_only_the_first_conversion_of_a_pass_waits_for_the_main_pipeline(offsets
                 total += (i + offset if offset else i).astype(dsl.float32)
         out[0] = total
 
-    # A term is a conversion and a sum. The first also takes 2 to cross to its pipeline, and the counter takes 2.
+    # A term is a conversion and a sum, and takes 2 to cross to their pipeline. The counter takes 2. The second term
+    # also has an integer sum, and two of its three main instructions go beside the first term.
     assert compute_cycles(lambda: count_up(ones(1))) == VERTEX + 6 * (3 + 100 * each)
 
 
