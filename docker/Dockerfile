@@ -1,5 +1,7 @@
 # Build from the top of the checkout: docker build -f docker/Dockerfile -t ipusim .
 FROM python:3.12-slim AS build
+# On aarch64, pip compiles pymetis and pyamg, which have no wheels there. The compiler stays in this stage.
+RUN apt-get update && apt-get install -y --no-install-recommends build-essential
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/ipusim && /opt/ipusim/bin/pip install --no-cache-dir .

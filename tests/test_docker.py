@@ -33,6 +33,12 @@ def test_image_runs_as_a_numbered_user_other_than_root():
     assert int(re.findall(r"^USER (\S+)", last_stage, re.MULTILINE)[-1]) > 0
 
 
+def test_only_the_build_stage_has_the_compiler_that_aarch64_needs():
+    build_stage, _, last_stage = (ROOT / "docker/Dockerfile").read_text().rpartition("\nFROM ")
+    assert build_stage.index("build-essential") < build_stage.index("pip install")
+    assert "build-essential" not in last_stage
+
+
 def test_build_context_has_all_that_the_package_is_made_of():
     kept = {line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line.startswith("!")}
     linked = {path.resolve().name for path in (ROOT / "ipusim").iterdir() if path.is_symlink()}

@@ -1,6 +1,8 @@
 """Nothing assumes x86 or symlinks, and a library that cannot load leaves the other choices working."""
 
+import ast
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -14,6 +16,7 @@ import pytest
 import ipusim
 from ipusim.backends.llvm import calls, jit, sliced
 from ipusim.backends.llvm.actions import write_actions
+from ipusim.cli import doctor
 from ipusim.runtime import supersteps
 from ipusim.solvers import Poisson
 
@@ -82,6 +85,36 @@ def test_a_broken_library_is_named_with_the_choice_that_still_works(package, fai
     assert without(package, tmp_path, *solve, *working).returncode == 0
     report = without(package, tmp_path, "doctor")
     assert report.returncode == 1 and report.stdout.count("FAILED") == 1 and advice in report.stdout
+
+
+def test_doctor_refuses_a_platform_without_wheels(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    with pytest.raises(OSError, match="Darwin on x86_64 is not supported"):
+        doctor._platform()
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    assert "untested" in doctor._platform()
+
+
+def test_doctor_finds_a_library_that_is_too_old(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.requires", lambda _: ["pydantic>=2.12", 'pytest>=99; extra == "test"'])
+    doctor._requirements()
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "2.7.0")
+    with pytest.raises(ImportError, match="pydantic>=2.12, but 2.7.0"):
+        doctor._requirements()
+
+
+def test_the_requirements_are_what_the_package_imports_and_each_has_a_floor():
+    pins = subprocess.check_output([sys.executable, ROOT / "scripts/floors/pins.py"], text=True)
+    required = set(re.findall(r"^\w+", pins, re.MULTILINE))
+    imported = set()
+    for path in (*(ROOT / "ipusim").rglob("*.py"), *(ROOT / "solvers").rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    assert imported - sys.stdlib_module_names - {"ipusim", "grpc"} <= required  # Ray chooses the version of grpc
 
 
 def copy_of_the_sources(tree, links):

@@ -13,6 +13,8 @@ from ipusim.cache import cache_folder
 __all__ = ["register"]
 
 _GIB = 1 << 30
+# Ray and llvmlite have no wheels for Intel Macs.
+_PLATFORMS = {("Linux", "x86_64"): "", ("Linux", "aarch64"): " (untested)", ("Darwin", "arm64"): " (untested)"}
 
 
 class _Probe(NamedTuple):
@@ -26,7 +28,7 @@ def register(app: typer.Typer) -> None:
 
 
 def doctor() -> None:
-    """Check the platform, backends, Ray, METIS, shared memory and cache. Exit status 1 if one needs mending."""
+    """Check the platform, libraries, backends, Ray, shared memory and cache. Exit status 1 if one needs mending."""
     healthy = True
     for probe in _PROBES:
         try:
@@ -40,10 +42,11 @@ def doctor() -> None:
 def _platform() -> str:
     from ipusim.host_limits import usable_cores, usable_memory
 
-    if platform.system() not in ("Linux", "Darwin"):
-        raise OSError(f"{platform.system()} is not supported.")
+    system, processor = platform.system(), platform.machine()
+    if (system, processor) not in _PLATFORMS:
+        raise OSError(f"{system} on {processor} is not supported.")
     host = f"{usable_cores()} cores, {usable_memory() / _GIB:.0f} GiB"
-    return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {host}"
+    return f"{system} {processor}{_PLATFORMS[system, processor]}, Python {platform.python_version()}, {host}"
 
 
 def _backend(name: Literal["llvm", "reference"]) -> str:
@@ -74,6 +77,20 @@ def _metis() -> str:
     return "pymetis loads"
 
 
+def _requirements() -> str:
+    """A library can be downgraded after ipusim was installed, and pip then only warns."""
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    needed = [each for each in map(Requirement, metadata.requires("ipusim") or ()) if each.marker is None]
+    for each in needed:
+        installed = metadata.version(each.name)
+        if not each.specifier.contains(installed, prereleases=True):
+            raise ImportError(f"ipusim needs {each.name}{each.specifier}, but {installed} is installed.")
+    return f"{len(needed)} libraries are installed in versions that suit"
+
+
 def _shared_memory() -> str:
     import psutil
 
@@ -97,7 +114,10 @@ def _cache() -> str:
 
 
 _PROBES = (
-    _Probe("platform", _platform, "Use Linux, macOS, or Windows through WSL."),
+    _Probe(
+        "platform", _platform, "Use Linux on x86-64 or aarch64, also through WSL or Docker, or macOS on Apple silicon."
+    ),
+    _Probe("requirements", _requirements, "Run `pip install .` in ipusim's checkout again."),
     _Probe(
         "llvm backend", _llvm, "Run `pip install --force-reinstall llvmlite`. --backend reference works without it."
     ),
