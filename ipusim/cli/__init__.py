@@ -14,15 +14,19 @@ from ipusim.errors import IpusimError
 __all__ = ["main"]
 
 
-def main() -> None:
+def build_app() -> typer.Typer:
     # Collecting garbage on the way out would take a seventh of a small solve's time.
     atexit.register(gc.freeze)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for commands in (solve, report, fit, dump, sweep, reprice, schema, jobs, doctor, validate):
         commands.register(app)
+    return app
+
+
+def main() -> None:
     try:
-        app(prog_name="ipusim")
+        build_app()(prog_name="ipusim")
     except IpusimError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -97,6 +97,13 @@ def copy_blocks(
     """Copy runs of row-major elements in one exchange.
 
     With `halo`, the targets are mirrors: the checking mode reports a read of one after its source has changed.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     x, halo = ipu.tensor([10, 11, 12, 13]), ipu.zeros(2, ipu.int32)
+    ...     ipu.copy_blocks(x, halo, source_starts=[2, 1], target_starts=[0, 1], lengths=1)
+    ...     ipu.output("halo", halo)
+    >>> ipu.run(program)["halo"].tolist()
+    [12, 11]
     """
     if source.dtype is not target.dtype or not (source._is_whole and target._is_whole):
         raise refuse(f"copy_blocks needs two whole tensors of one type, not {source!r} and {target!r}.")

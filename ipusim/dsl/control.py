@@ -90,7 +90,16 @@ def else_() -> Iterator[None]:
 
 @_with_only
 def while_(condition: Callable[[], Any]) -> Iterator[None]:
-    """Repeat the block while `condition()` is true. The device evaluates it before each iteration."""
+    """Repeat the block while `condition()` is true. The device evaluates it before each iteration.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     x = ipu.ones(2)
+    ...     with ipu.while_(lambda: x.sum() < 20):
+    ...         x *= 3
+    ...     ipu.output("x", x)
+    >>> ipu.run(program)["x"].tolist()
+    [27.0, 27.0]
+    """
     if not callable(condition):
         raise refuse(
             "the condition must be computed again for each iteration. Write `with while_(lambda: condition):`."
@@ -108,7 +117,16 @@ def while_(condition: Callable[[], Any]) -> Iterator[None]:
 
 @_with_only
 def repeat(count: Any) -> Iterator[Tensor]:
-    """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0."""
+    """Run the block `count` times, which may be a one-element tensor. Gives the iteration's number, from 0.
+
+    >>> with ipu.Program(tiles=1) as program:
+    ...     total = ipu.scalar(0)
+    ...     with ipu.repeat(5) as i:
+    ...         total += i
+    ...     ipu.output("total", total)
+    >>> int(ipu.run(program)["total"])
+    10
+    """
     if not (count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)):
         raise refuse(f"a repeat count is an integer, not {count!r}.")
     program = current()

@@ -71,10 +71,12 @@ def full(
 
 
 def zeros(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "zeros") -> Tensor:
+    """A tensor that the tiles fill with 0."""
     return full(shape, 0, dtype, mapping, name)
 
 
 def ones(shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | None = None, name: str = "ones") -> Tensor:
+    """A tensor that the tiles fill with 1."""
     return full(shape, 1, dtype, mapping, name)
 
 
@@ -84,18 +86,22 @@ def scalar(value: Any, dtype: DTypeLike | None = None, name: str = "scalar") -> 
 
 
 def empty_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "empty") -> Tensor:
+    """An `empty` tensor with another's shape, mapping and, by default, type."""
     return empty(like.shape, dtype or like.dtype, like.mapping, name)
 
 
 def full_like(like: Tensor, value: Any, dtype: DTypeLike | None = None, name: str = "full") -> Tensor:
+    """A tensor full of `value`, with another's shape, mapping and, by default, type."""
     return full(like.shape, value, dtype or like.dtype, like.mapping, name)
 
 
 def zeros_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "zeros") -> Tensor:
+    """Zeros with another tensor's shape, mapping and, by default, type."""
     return full_like(like, 0, dtype, name)
 
 
 def ones_like(like: Tensor, dtype: DTypeLike | None = None, name: str = "ones") -> Tensor:
+    """Ones with another tensor's shape, mapping and, by default, type."""
     return full_like(like, 1, dtype, name)
 
 

@@ -52,6 +52,10 @@ def linear(tiles: Iterable[int] | None = None, grain: int | None = None) -> Mapp
     """Equal consecutive parts on `tiles` (by default all), cut at multiples of `grain` elements.
 
     The default grain is one row of the first axis, or a row of the next axis if that would fill much of a tile.
+
+    >>> with ipu.Program(tiles=3):
+    ...     ipu.zeros(7, mapping=ipu.linear()).owners().tolist()
+    [0, 0, 0, 1, 1, 2, 2]
     """
     chosen = None if tiles is None else np.unique(_naturals(list(tiles), "tiles"))
     if (chosen is not None and not len(chosen)) or (grain is not None and grain < 1):
@@ -75,7 +79,12 @@ def on_tile(tile: int) -> Mapping:
 
 
 def counts(rows: ArrayLike) -> Mapping:
-    """The next `rows[t]` rows of the first axis on tile t."""
+    """The next `rows[t]` rows of the first axis on tile t.
+
+    >>> with ipu.Program(tiles=3):
+    ...     ipu.zeros(4, mapping=ipu.counts([1, 0, 3])).owners().tolist()
+    [0, 2, 2, 2]
+    """
     per_tile = _naturals(rows, "counts")
     return Mapping(lambda shape: Layout.from_counts(per_tile * math.prod(shape[1:])))
 

@@ -87,6 +87,7 @@ def plain_number(value: Any) -> Any:
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """The values, raised to `min` and then lowered to `max`. Either may be None."""
     x = x if min is None else np.maximum(x, min)
     return x if max is None else np.minimum(x, max)
 

@@ -52,6 +52,13 @@ class Tensor(View, Operators):
     """An array in tile memory. Operations on it add steps to the program that is being traced.
 
     As in NumPy, an expression gives a new tensor, a slice is a view, and `x[...] = value` writes in place.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     x = ipu.arange(6).reshape(2, 3)
+    ...     x[:, 0] = -1
+    ...     ipu.output("sums", x.sum(axis=1))
+    >>> ipu.run(program)["sums"].tolist()
+    [2, 8]
     """
 
     def __repr__(self) -> str:
@@ -97,12 +104,15 @@ class Tensor(View, Operators):
         return HostTensor(memories.copied_off_tiles(self, "host"))
 
     def fill(self, value: Any) -> None:
+        """Set every element to `value`, in place."""
         self[...] = value
 
     def copy(self) -> "Tensor":
+        """A new tensor with the same values, on the same tiles."""
         return Tensor(elementwise.copied(self))
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
+        """A copy with the values converted to another type."""
         return Tensor(elementwise.apply("cast", self, dtype=element_type(dtype)))
 
     def view(self, dtype: DTypeLike) -> "Tensor":
@@ -110,6 +120,7 @@ class Tensor(View, Operators):
         return Tensor(elementwise.apply("bitcast", self, dtype=element_type(dtype)))
 
     def reshape(self, *shape: Any) -> "Tensor":
+        """A view with another shape, or a copy if the strides allow no view."""
         wanted = shape[0] if len(shape) == 1 else shape
         try:
             return self._derive(lambda probe: probe.reshape(wanted, copy=False))
@@ -119,22 +130,27 @@ class Tensor(View, Operators):
         return Tensor(arranged(self)).reshape(wanted)
 
     def ravel(self) -> "Tensor":
+        """The elements as a vector: a view if they are contiguous, and otherwise a copy."""
         probe = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self._strides or (0,) * self.ndim)
         return (self if self._is_whole or probe.flags.c_contiguous else Tensor(arranged(self))).reshape(-1)
 
     def flatten(self) -> "Tensor":
+        """A copy of the elements as a vector."""
         return self.copy().ravel()
 
     def transpose(self, *axes: Any) -> "Tensor":
+        """A view with the axes in this order, by default reversed."""
         return self._rearranged(lambda probe: probe.transpose(*axes))
 
     permute = transpose
-    T = property(transpose)
+    T = property(transpose, doc="A view with the axes reversed.")
 
     def squeeze(self, axis: Axis = None) -> "Tensor":
+        """A view without axes of length 1."""
         return self._rearranged(lambda probe: probe.squeeze(axis))
 
     def swapaxes(self, first: int, second: int) -> "Tensor":
+        """A view with two axes exchanged."""
         return self._rearranged(lambda probe: probe.swapaxes(first, second))
 
     sum = _reduction("add", "The sum")
@@ -155,16 +171,19 @@ class Tensor(View, Operators):
         return cast(Tensor, hooks.load_op("cumprod")(self, axis, dtype))
 
     def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        """The mean, over everything or along `axis`. Integers give float32."""
         wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
         total = wide.sum(axis, keepdims=keepdims)
         mean: Tensor = total / (self.size // total.size if total.size else 1)
         return mean.astype(self.dtype) if self.dtype.is_float else mean
 
     def var(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
+        """The variance: the sum of squared deviations from the mean, over n - `ddof`."""
         variance = self._wide_variance(axis, ddof, keepdims)
         return variance.astype(self.dtype) if self.dtype.is_float else variance
 
     def std(self, axis: Axis = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":
+        """The standard deviation, which is the square root of `var`."""
         if self.dtype is not FLOAT16:
             return self._apply("sqrt", self.var(axis, ddof=ddof, keepdims=keepdims))
         # A variance can overflow or underflow float16 when its root does not.
@@ -239,6 +258,7 @@ class Tensor(View, Operators):
         raise refuse(f'{_NOT_YET}, so it cannot go in an f-string. Write ipusim.print("x = {{}}", x).')
 
     def dot(self, other: Any) -> Any:
+        """The product with a vector or a matrix, as `np.dot`."""
         return NUMPY_FUNCTIONS[np.dot](self, other)
 
     def __matmul__(self, other: Any) -> Any:

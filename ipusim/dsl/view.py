@@ -26,14 +26,17 @@ class View:
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._storage.dtype
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property

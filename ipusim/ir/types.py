@@ -80,6 +80,7 @@ class DType(enum.Enum):
         return pairs
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
+        """Stored values as ordinary NumPy numbers. A twofloat32 becomes a float64."""
         return np.asarray(stored["hi"].astype(np.float64) + stored["lo"]) if self is DType.TWOFLOAT32 else stored
 
 

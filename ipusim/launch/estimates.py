@@ -49,6 +49,11 @@ def estimate(program: Program) -> Estimate:
 
     Repeat counts must be Python integers, with no `if_` or `while_`. The loops and branches of codelets may depend only
     on sizes and on data given to `tensor(...)` that the program never writes.
+
+    >>> with ipu.Program(tiles=4) as program:
+    ...     ipu.output("total", ipu.input("x", 1000).sum())
+    >>> ipu.estimate(program).cycles == ipu.run(program, {"x": np.ones(1000)}).cycles
+    True
     """
     if program._blocks:
         raise InputError("The program is still being traced. Estimate it after its `with` block.")

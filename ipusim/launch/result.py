@@ -17,16 +17,27 @@ class Result:
     """
 
     outputs: dict[str, np.ndarray] = field(repr=False)
+    """The array of each `output`, by name."""
     records: dict[str, list[tuple[Any, ...]]] = field(repr=False)
+    """The tuples of each `record`, by name."""
     supersteps: int
+    """The number of supersteps."""
     cycles: int
+    """The modelled time, in tile clock cycles."""
     device_seconds: float
+    """The modelled time, in seconds."""
     peak_tile_bytes: int
+    """The most memory that any tile needs, with its code and stack."""
     fullest_tile: int
+    """The tile that needs `peak_tile_bytes`."""
     runtime: str
+    """"inline" or "ray"."""
     groups: int
+    """The number of tile groups."""
     host_seconds: dict[str, float]
+    """The measured time on the host, by phase."""
     range: TimeRange = NO_TIME
+    """Where a real machine's time is expected to lie."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.outputs:

@@ -224,7 +224,13 @@ class LibrarySession(Session):
 
 @shows_options(RunOptions)
 def run(program: Program, inputs: Inputs | None = None, **options: Unpack[RunOptions]) -> Result:
-    """Compile a program and run it once, with these values for its inputs."""
+    """Compile a program and run it once, with these values for its inputs.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     ipu.output("squares", ipu.input("x", 3) ** 2)
+    >>> ipu.run(program, {"x": [1, 2, 3]})["squares"].tolist()
+    [1.0, 4.0, 9.0]
+    """
     with Session(program, **options) as session:
         return session.run(inputs)
 

@@ -108,7 +108,12 @@ class Machine(_Section):
 
     @classmethod
     def load(cls, source: "str | Path | Machine" = "gc200", **changes: Any) -> "Machine":
-        """A preset or a machine file, with `changes` laid over it: `Machine.load("bow", ipus=4)`."""
+        """A preset or a machine file, with `changes` laid over it.
+
+        >>> machine = ipu.Machine.load("bow", ipus=4)
+        >>> machine.ipus * machine.tiles_per_ipu
+        5888
+        """
         if isinstance(source, Machine):
             if not changes:
                 return source
@@ -124,6 +129,7 @@ class Machine(_Section):
             raise InputError(f"{where}: {key}: {problem['msg']}.{hint}") from None
 
     def ipus_for(self, tiles: int) -> int:
+        """The number of IPUs that this many tiles take."""
         return -(-tiles // self.tiles_per_ipu)
 
     def holding(self, tiles: int) -> Self:

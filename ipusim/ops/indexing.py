@@ -61,6 +61,13 @@ def scatter(x: Tensor, indices: Any, values: Any, axis: int = 0, op: str = "repl
     """Write `values` in place, where `gather(x, indices, axis)` would read.
 
     `op` is "replace", "add", "multiply", "min" or "max". Every repeat of an index counts; in "replace" the last wins.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     x = ipu.zeros(3)
+    ...     ops.scatter(x, [2, 0, 2], [1.0, 2.0, 3.0], op="add")
+    ...     ipu.output("x", x)
+    >>> ipu.run(program)["x"].tolist()
+    [2.0, 0.0, 4.0]
     """
     expect_target("scatter", x)
     one_of("scatter", "op", op, _COMBINE)

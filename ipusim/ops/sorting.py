@@ -56,7 +56,14 @@ def sort_by_key(keys: Any, values: Any, axis: int = -1, *, descending: bool = Fa
 
 
 def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest values, best first, and their positions."""
+    """The `k` largest or smallest values, best first, and their positions.
+
+    >>> with ipu.Program(tiles=2) as program:
+    ...     values, positions = ops.top_k([3, 9, 4, 7], 2)
+    ...     ipu.output("positions", positions)
+    >>> ipu.run(program)["positions"].tolist()
+    [1, 3]
+    """
     x = as_tensor(x)
     k = whole_number("top_k", "k", k, 0, x.shape[axis_of("top_k", x, axis)])
     values, positions = _sorted("top_k", [x], axis, largest, k)

@@ -48,7 +48,7 @@ def option(default: Any, description: str, **limits: Any) -> Any:
 class SolverConfig(Options):
     """The keys of every solver. A field of this type in a subclass holds a nested solver."""
 
-    type: str
+    type: str = option(..., "The method's name, such as CG.")
     working_type: WorkingType | None = option(
         None, "Type of the arithmetic; float16 only for nested solvers. Default: the parent's, or float32."
     )

@@ -16,6 +16,9 @@ def ldu_matrix(diagonal: Any, lower: Any, upper: Any, lower_address: Any, upper_
     Face f joins the cells l = lower_address[f] (its owner) and u = upper_address[f] (its neighbour), with l < u,
     counting from 0. Then A[l, u] = upper[f] and A[u, l] = lower[f]. If `upper` or `lower` is None, A is symmetric.
     Faces that join the same two cells are summed.
+
+    >>> ldu_matrix([4, 4], [-1], [-2], lower_address=[0], upper_address=[1]).toarray().tolist()
+    [[4.0, -2.0], [-1.0, 4.0]]
     """
     diagonal = real_array(diagonal, "diagonal")
     cells = diagonal.size

@@ -31,6 +31,10 @@ def solve(
     no b, it is A times a vector of ones. `config` is a preset's name, a file or a dictionary. With none, the method is
     chosen from the matrix and aims at a true residual of 1e-9. If a tolerance is not met, `NotConvergedError` is
     raised with the result in it, unless `check` is False.
+
+    >>> result = ipu.solve([[4, -1], [-1, 3]], [2, 5], "mpir")
+    >>> result.converged, result.x.round(9).tolist()
+    (True, [1.0, 2.0])
     """
     if isinstance(b, Mapping) or (isinstance(b, str) and b in preset_names("solvers") and not os.path.exists(b)):
         raise InputError("The second argument is b, but this is a config. Use solve(A, config=...).")
@@ -40,7 +44,12 @@ def solve(
 
 @shows_options(SolveOptions)
 def prepare(A: Any, config: ConfigLike = None, **options: Unpack[SolveOptions]) -> PreparedSolver:
-    """Partition and compile once, for many right-hand sides or new values."""
+    """Partition and compile once, for many right-hand sides or new values.
+
+    >>> with ipu.solvers.prepare([[4, -1], [-1, 3]], "mpir") as prepared:
+    ...     [prepared.solve(b).x.round(9).tolist() for b in ([2, 5], [3, 2])]
+    [[1.0, 2.0], [1.0, 1.0]]
+    """
     return PreparedSolver(A, config, reusable=True, **options)
 
 

@@ -101,6 +101,7 @@ class PreparedSolver:
         self.close()
 
     def close(self) -> None:
+        """Release the tiles' memory and any Ray actors."""
         with self._turn:
             if self._runner:
                 self._runner.close()

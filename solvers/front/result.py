@@ -62,29 +62,44 @@ class SolveResult:
     converged: bool
     """Whether x meets the outermost tolerance on the user's own matrix. False if there is no tolerance."""
     reason: str
+    """Why the solve ended, in a few words such as "converged"."""
     residual: float | None
     """||b - A x|| / ||b||, computed on the host and rounded up: never below the exact value."""
     iterations: int
+    """Those of the outermost solver."""
     krylov_iterations: int
+    """Those of the Krylov solver over all its calls: the count to compare with other libraries."""
     has_tolerance: bool
+    """Whether the config asked for any tolerance."""
     message: str
     """The outcome in a sentence, with advice if it is a failure."""
     notes: list[str]
+    """What the user should know of the solve, such as pivots that were shifted."""
     zero_pivot_row: int | None = None
     """Counting from 0."""
     rows: int
     tiles: int
     ipus: int
     runtime: str
+    """"inline" or "ray"."""
     groups: int
+    """The number of tile groups."""
     supersteps: int
+    """The number of supersteps."""
     cycles: int
+    """The modelled time, in tile clock cycles."""
     device_seconds: float
+    """The modelled time, in seconds."""
     range: TimeRange = NO_TIME
+    """Where a real machine's time is expected to lie."""
     peak_tile_bytes: int
+    """The most memory that any tile needs, with its code and stack."""
     tile_bytes: int
+    """The memory of one tile."""
     host_seconds: dict[str, float]
+    """The measured time on the host, by phase."""
     partition: PartitionScore
+    """How even the partition is, and how many values cross between tiles and IPUs."""
     config: dict[str, Any] = field(repr=False)
     """Passing this as the config, with the same matrix, vectors, machine and partition array, repeats the run."""
     levels: list[Level] = field(repr=False)
@@ -92,6 +107,7 @@ class SolveResult:
     history: list[float] = field(repr=False)
     """The outermost solver's relative residuals, from iteration 0."""
     attempts: list[Attempt] = field(default_factory=list)
+    """The methods that were tried, if there was no config."""
     columns: list[Verdict] = field(repr=False, default_factory=list)
     """The outcome for each right-hand side."""
     obstacle: str | None = None
@@ -113,9 +129,11 @@ class SolveResult:
         return {"format": SUMMARY_FORMAT, **values}
 
     def to_json(self) -> str:
+        """The `summary` as JSON text, as `ipusim solve --json` prints it."""
         return json.dumps(self.summary(), indent=2, allow_nan=False)
 
     def raise_if_failed(self) -> None:
+        """Raise `NotConvergedError` if a tolerance was asked for and not met."""
         if self.has_tolerance and not self.converged:
             raise NotConvergedError(self)
         if self.reason == "zero pivot":

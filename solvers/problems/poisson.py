@@ -23,6 +23,9 @@ class Poisson:
     """The seven-point stencil on an nx by ny by nz grid: 6 on the diagonal and -1 beside it, x running fastest.
 
     It stands wherever a matrix does. Each tile's part is generated where it will live.
+
+    >>> ipu.solvers.Poisson(3, 1, 1).tocsr().toarray().tolist()
+    [[6.0, -1.0, 0.0], [-1.0, 6.0, -1.0], [0.0, -1.0, 6.0]]
     """
 
     nx: int
@@ -38,6 +41,7 @@ class Poisson:
 
     @staticmethod
     def parse(text: str) -> "Poisson":
+        """The matrix for a text such as "32,32,32"."""
         sizes = re.fullmatch(r"\s*([0-9]{1,18})\s*[,x]\s*([0-9]{1,18})\s*[,x]\s*([0-9]{1,18})\s*", text)
         if not sizes:
             raise InputError(f"The Poisson grid must be three sizes NX,NY,NZ, such as 32,32,32, not '{text}'.")
@@ -53,10 +57,12 @@ class Poisson:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
         return math.prod(self.cells), math.prod(self.cells)
 
     @property
     def nnz(self) -> int:
+        """The number of entries."""
         return 7 * self.shape[0] - 2 * sum(self.shape[0] // n for n in self.cells)
 
     def __matmul__(self, x: np.ndarray) -> np.ndarray:
@@ -74,6 +80,7 @@ class Poisson:
         return values[: starts[-1]], columns[: starts[-1]], starts
 
     def tocsr(self) -> sparse.csr_array:
+        """The whole matrix, built on the host."""
         rows = self.shape[0]
         if _BYTES_TO_BUILD_AN_ENTRY * self.nnz > available_memory():
             raise InputError(

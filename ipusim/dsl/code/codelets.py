@@ -25,8 +25,11 @@ from ipusim.ir.program import Compute, Variable
 from ipusim.ir.types import INT32, DType
 
 In: TypeAlias = Annotated[Any, "In"]
+"""Marks a tensor that a codelet only reads."""
 Out: TypeAlias = Annotated[Any, "Out"]
+"""Marks a tensor that a codelet writes. Elements that it does not write keep their values."""
 InOut: TypeAlias = Annotated[Any, "InOut"]
+"""Marks a tensor that a codelet reads and writes."""
 Kind = Literal["single", "workers", "supervisor"]
 # Any other module or class may hold settings that change between two calls.
 _LIBRARIES = {"builtins", "ipusim", "math", "numpy", "typing"}

@@ -64,6 +64,7 @@ def activation(x: Any, kind: str) -> Tensor:
 
 
 def activation_gradient(grad: Any, x: Any, kind: str) -> Tensor:
+    """`grad` times the activation's derivative at `x`."""
     x = as_floats("activation_gradient", x)
     one_of("activation_gradient", "kind", kind, _ACTIVATIONS)
     return converted(_ACTIVATIONS[kind][1](upstream("activation_gradient", grad, x), widened(x)), x.dtype)

@@ -48,6 +48,7 @@ def squared_loss(x: Any, target: Any) -> Tensor:
 
 
 def squared_loss_gradient(grad: Any, x: Any, target: Any) -> Tensor:
+    """`grad` times (x - target)."""
     x = as_floats("squared_loss_gradient", x)
     expect_broadcast("squared_loss_gradient", "a target", target, x.shape)
     return converted((widened(x) - target) * upstream("squared_loss_gradient", grad, x), x.dtype)

@@ -42,6 +42,7 @@ def batch_norm(x: Any, scale: Any, offset: Any, epsilon: float = 1e-5, *, statis
 
 
 def batch_norm_gradient(grad: Any, x: Any, scale: Any, offset: Any, epsilon: float = 1e-5) -> Gradients:
+    """The gradients of x, the scale and the offset, given that of `batch_norm`'s result."""
     x = _activations("batch_norm_gradient", x, 2, scale=scale, offset=offset)
     return _backward(upstream("batch_norm_gradient", grad, x), x, x.shape, _all_but_last(x), scale, epsilon)
 
@@ -53,6 +54,7 @@ def layer_norm(x: Any, scale: Any, offset: Any, epsilon: float = 1e-5) -> Tensor
 
 
 def layer_norm_gradient(grad: Any, x: Any, scale: Any, offset: Any, epsilon: float = 1e-5) -> Gradients:
+    """The gradients of x, the scale and the offset, given that of `layer_norm`'s result."""
     x = _activations("layer_norm_gradient", x, 1, scale=scale, offset=offset)
     return _backward(upstream("layer_norm_gradient", grad, x), x, x.shape, (-1,), scale, epsilon)
 
@@ -64,6 +66,7 @@ def group_norm(x: Any, scale: Any, offset: Any, groups: int, epsilon: float = 1e
 
 
 def group_norm_gradient(grad: Any, x: Any, scale: Any, offset: Any, groups: int, epsilon: float = 1e-5) -> Gradients:
+    """The gradients of x, the scale and the offset, given that of `group_norm`'s result."""
     op = "group_norm_gradient"
     x = _activations(op, x, 2, scale=scale, offset=offset)
     return _backward(upstream(op, grad, x), x, _grouped(op, x, groups), (1, 3), scale, epsilon)

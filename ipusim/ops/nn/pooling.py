@@ -42,6 +42,7 @@ def max_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, paddin
 
 
 def average_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """Each window's mean. Padding is not counted."""
     x = as_floats("average_pool", x)
     pattern, shape = _windows("average_pool", x, window, stride, padding)
     plan = Neighbours(pattern, shape[-1])
@@ -51,6 +52,7 @@ def average_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid"
 
 
 def average_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """The gradient of x. Each window's `grad` is shared equally among its elements."""
     x = as_floats("average_pool_gradient", x)
     pattern, shape = _windows("average_pool_gradient", x, window, stride, padding)
     sizes = np.diff(pattern.indptr).reshape(*shape[:-1], 1)
