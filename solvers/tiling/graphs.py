@@ -11,7 +11,6 @@ from ipusim.ir.layout import offsets_of
 # What a row costs besides its entries, counted in entries: the vectors of a typical solver.
 ROW_WEIGHT = 4
 STRONGEST_EDGE = 1000
-_BLOCK_ENTRIES = 1 << 22
 _SAMPLE = 1000
 _LOPSIDED = 0.1
 
@@ -30,15 +29,6 @@ class Graph(NamedTuple):
     @property
     def span(self) -> slice:
         return slice(self.first, self.first + len(self.weights))
-
-
-def block_bounds(row_starts: np.ndarray) -> list[int]:
-    """The first row of each block, and then the number of rows. Blocks have about equal numbers of entries."""
-    entries = int(row_starts[-1])
-    # A power of two, so that the blocks go round the usual numbers of workers.
-    count = 1 << (max(entries - 1, 0) // _BLOCK_ENTRIES).bit_length()
-    firsts = np.searchsorted(row_starts, (np.arange(count) * entries // count).astype(row_starts.dtype))
-    return sorted({*firsts.tolist(), len(row_starts) - 1})
 
 
 def graph_of_rows(first: int, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, weighted: bool) -> Graph:

@@ -16,6 +16,7 @@ import numpy as np
 from ipusim.ir.layout import Blocks, offsets_of
 from ipusim.machine import Machine
 
+from ..problems.blocks import index_type
 from ..problems.poisson import DIAGONAL, NEIGHBOUR
 from .boxes import Boxes, Shape, boxes_along_links
 from .patterns import Patterns, Values, compress_rows
@@ -129,7 +130,7 @@ class Grid:
         chosen = slice(None) if tiles is None else slice(tiles.start, tiles.stop)
         starts = offsets_of(self.boxes.extents[:, chosen].prod(axis=0))
         first_rows = np.ravel_multi_index(tuple(self.boxes.corners[:, chosen]), self.shape)
-        order = np.empty(starts[-1], np.int64)
+        order = np.empty(starts[-1], index_type(math.prod(self.shape)))
         for kind in np.unique(box_of_tile[chosen]):
             box = boxes[kind]
             alike = np.flatnonzero(box_of_tile[chosen] == kind)

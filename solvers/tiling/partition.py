@@ -1,19 +1,19 @@
 """Which tile owns each row of a stored matrix, and how good that choice is."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ipusim.errors import InputError
-from ipusim.host_limits import usable_cores
 from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
 
 from ..files import as_vector
-from .graphs import ROW_WEIGHT, STRONGEST_EDGE, Graph, block_bounds, graph_of_rows
+from ..problems.blocks import RowBlocks, blocks_of
+from .graphs import ROW_WEIGHT, STRONGEST_EDGE, Graph, graph_of_rows
 from .metis import equal_blocks, metis_owners
 from .multilevel import partition_blocks
 from .patterns import Patterns
@@ -34,24 +34,30 @@ class PartitionScore:
     """Those of `halo_values` that also cross between IPUs."""
 
 
-def partition_rows(A: sparse.csr_array, method: str, tiles: int, machine: Machine | int) -> np.ndarray:
-    """The tile of each row, by one of `METHODS`."""
+def partition_rows(A: sparse.csr_array | RowBlocks, method: str, tiles: int, machine: Machine | int) -> np.ndarray:
+    """The tile of each row, by one of `METHODS`. METIS needs the whole graph in one process."""
     if method == "blocks" or tiles == 1:
         return equal_blocks(A.shape[0], tiles)
-    machine = as_machine(machine)
-    weighted = method.endswith("-weighted")
-    if method.startswith("metis"):
-        weights = np.diff(A.indptr).astype(np.int64) + ROW_WEIGHT
-        return metis_owners(_coupling_graph(A, weighted), weights, tiles, machine.tiles_per_ipu)
+    blocks = blocks_of(A)
+    partitioner = _by_metis if method.startswith("metis") else _by_levels
+    work = partial(partitioner, blocks, method.endswith("-weighted"), tiles, as_machine(machine))
+    return blocks.workers.once("partition", work)
 
-    def graph_of(first: int, stop: int) -> Graph:
-        entries = slice(A.indptr[first], A.indptr[stop])
-        return graph_of_rows(first, A.indptr[first : stop + 1], A.indices[entries], A.data[entries], weighted)
 
-    bounds = block_bounds(A.indptr)
-    with ThreadPoolExecutor(usable_cores(), "ipusim partition") as pool:
-        blocks = list(pool.map(graph_of, bounds[:-1], bounds[1:]))
-        return partition_blocks(blocks, tiles, machine, pool.map)
+def _by_metis(A: RowBlocks, weighted: bool, tiles: int, machine: Machine) -> np.ndarray:
+    whole = A.tocsr()
+    weights = np.diff(whole.indptr).astype(np.int64) + ROW_WEIGHT
+    return metis_owners(_coupling_graph(whole, weighted), weights, tiles, machine.tiles_per_ipu)
+
+
+def _by_levels(A: RowBlocks, weighted: bool, tiles: int, machine: Machine) -> np.ndarray:
+    graphs = A.workers.make("make graphs", partial(_graph_of_block, A, weighted), A.count)
+    return partition_blocks(graphs, tiles, machine, partial(A.workers.map, "partition")).astype(np.int32)
+
+
+def _graph_of_block(A: RowBlocks, weighted: bool, number: int) -> Graph:
+    block = A.block(number)
+    return graph_of_rows(A.span(number).start, block.indptr, block.indices, block.data, weighted)
 
 
 def checked_owners(values: Any, rows: int, tiles: int, name: str) -> np.ndarray:

@@ -169,7 +169,7 @@ def place(
         return TiledPoisson(A, machine, tiles, workers)
     blocks = blocks_of(A, workers)
     if partition is None or isinstance(partition, str):
-        owners = partition_rows(blocks.tocsr(), partition or "fast", tiles, machine)
+        owners = partition_rows(blocks, partition or "fast", tiles, machine)
     else:
         owners = checked_owners(partition, A.shape[0], tiles, "partition")
     return TiledCsr(blocks, Distribution.for_matrix(blocks, owners, tiles))

@@ -15,7 +15,7 @@ from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
 from ipusim.machine.topology import link_seconds
 from ipusim.solvers import Poisson
-from ipusim.solvers.tiling import graphs, multilevel, partition
+from ipusim.solvers.tiling import graphs, multilevel
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import partition_rows
 from ipusim.solvers.tiling.placement import ipu_places
@@ -57,7 +57,7 @@ GRAPHS = {
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(multilevel, "_MOST_PLAIN_EDGES", 0)
-    monkeypatch.setattr(graphs, "_BLOCK_ENTRIES", 60_000)
+    monkeypatch.setattr("ipusim.solvers.problems.blocks.MAX_BLOCK_ENTRIES", 60_000)
 
 
 def halo(A, owners):
@@ -85,7 +85,7 @@ def test_the_result_does_not_depend_on_the_threads(name, as_if_large, monkeypatc
     A = GRAPHS[name]()
     results = []
     for threads in (1, 5):
-        monkeypatch.setattr(partition, "usable_cores", lambda threads=threads: threads)
+        monkeypatch.setattr("ipusim.runtime.stages.usable_cores", lambda threads=threads: threads)
         results.append(partition_rows(A, "fast-weighted", 24, 6))
     assert np.array_equal(*results)
 
