@@ -54,6 +54,7 @@ def print_summary(result: SolveResult) -> None:
     rows = [
         ("Outcome", f"not converged: {result.reason}" if failed else result.reason),
         ("True residual", "not computed" if result.residual is None else f"{result.residual:.2e}"),
+        *_least_squares_rows(result),
         ("Iterations", _iterations(result)),
         (
             "Problem",
@@ -85,6 +86,12 @@ def _iterations(result: SolveResult) -> str:
     if not result.krylov_iterations or result.krylov_iterations == result.iterations:
         return f"{result.iterations:,}"
     return f"{result.krylov_iterations:,} of Krylov methods, in {counted(result.iterations, 'outer step')}"
+
+
+def _least_squares_rows(result: SolveResult) -> list[tuple[str, str]]:
+    if result.misfit is None:
+        return []
+    return [("Least squares", f"that is the normal equations' residual; ||b - A x|| / ||b|| is {result.misfit:.2e}")]
 
 
 def _column_rows(result: SolveResult) -> list[tuple[str, str]]:

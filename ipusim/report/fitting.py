@@ -18,7 +18,7 @@ from ipusim.runtime.records import Record
 from ipusim.runtime.records.tables import make_record
 from ipusim.solvers import build_program
 from ipusim.solvers.config import ConfigLike, load_config
-from ipusim.solvers.front.automatic import default_tiles
+from ipusim.solvers.front.forms import Form
 from ipusim.solvers.front.prepared import user_matrix
 from ipusim.solvers.tiling.partition import METHODS
 
@@ -83,6 +83,7 @@ class _Problem:
         self._config = load_config(config).model_copy(update={"profile_directory": None})
         self.matrix, self._name = user_matrix(A, self._config)
         self.rows: int = self.matrix.shape[0]
+        self.form = Form.of(self.matrix, self._config)
         self._b = b
         self._partition = self._config.partition if partition is None else partition
         is_method = isinstance(self._partition, str) and self._partition in METHODS
@@ -92,7 +93,7 @@ class _Problem:
         """As `solve` would choose it. None leaves it to the user's own mapping."""
         tiles = self._config.tiles if given is None else given
         if tiles is None and not self.has_own_mapping:
-            return default_tiles(self.matrix, self.machine)
+            return self.form.default_tiles(self.machine)
         return tiles
 
     def lay_out(self, tiles: int | None) -> tuple[Fit, Executable | None]:
@@ -142,7 +143,7 @@ class _Search:
         """The IPUs that the data would fill if it could be spread evenly."""
         machine = self._machine
         # The default leaves tiles mostly empty, and a trial takes time in proportion to its tiles.
-        roomy = min(machine.ipus_for(default_tiles(self._problem.matrix, machine) // 3 + 1), self._most)
+        roomy = min(machine.ipus_for(self._problem.form.default_tiles(machine) // 3 + 1), self._most)
         memory = self._asked.memory if self._asked else self._memory(roomy)
         if memory is None:
             return roomy

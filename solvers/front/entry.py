@@ -35,6 +35,9 @@ def solve(
     >>> result = ipu.solve([[4, -1], [-1, 3]], [2, 5], "mpir")
     >>> result.converged, result.x.round(9).tolist()
     (True, [1.0, 2.0])
+
+    If A or b is complex, so is x. If A is not square, x minimises ||b - A x||, and residuals are those of the normal
+    equations.
     """
     if isinstance(b, Mapping) or (isinstance(b, str) and b in preset_names("solvers") and not os.path.exists(b)):
         raise InputError("The second argument is b, but this is a config. Use solve(A, config=...).")

@@ -21,26 +21,29 @@ from ipusim.options import RunOptions, only, settle, shows_options
 from ipusim.runtime.stages import THREADS, Workers
 
 from ..config import ConfigLike, RunConfig, load_config, with_limits
-from ..files import as_matrix
 from ..methods.nest import has_plug_in
 from ..operators.columns import MAX_COLUMNS
 from ..problems.blocks import block_count
 from ..problems.poisson import Poisson
-from ..problems.sources import HostMatrix, host_matrix, large_matrix, on_pattern
+from ..problems.sources import HostMatrix, host_matrix, large_matrix
 from ..problems.traits import inspect
 from ..tiling.tiled import as_partition, least_data_bytes
 from ..words import counted
 from . import automatic, salvage
 from .escalation import Escalation
+from .form_ladders import own_ladder
+from .forms import Form
 from .hinting import hints_as_keys, hints_for
 from .iterates import Iterates
+from .least_squares.runner import FittingRunner
+from .least_squares.system import FittingSystem
 from .options import SolveOptions
 from .profile import SolveRecorder
 from .program import Demands
 from .result import SolveResult, in_sequence
 from .runner import Runner
 from .system import System, Treatment
-from .vectors import Case, cases_for
+from .vectors import Case
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -70,8 +73,9 @@ class PreparedSolver:
         if options["read_as"] is not None:
             config = config.model_copy(update={"read_as": options["read_as"]})
         self._workers: Workers = THREADS
-        self._A, name = self._read(_given_matrix(A, config), config.read_as)
-        self.shape: tuple[int, int] = self._A.shape
+        matrix, name = self._read(_given_matrix(A, config), config.read_as)
+        self._form = Form.of(matrix, config)
+        self.shape: tuple[int, int] = matrix.shape
         rows = self.shape[0]
         partition = config.partition if options["partition"] is None else options["partition"]
         self._partition = as_partition(partition, rows)
@@ -79,9 +83,13 @@ class PreparedSolver:
         self._config = self._completed(config)
 
         fetch = rows <= _MAX_FETCHED_ROWS if options["fetch"] is None else options["fetch"]
-        hints = hints_for(rows, config, options)
+        self._hints = hints_for(rows, config, options)
         self._demands = Demands(
-            reusable, fetch or config.benchmark != "spmv", observer=options["on_iteration"], hints=hints
+            reusable,
+            fetch or config.benchmark != "spmv",
+            observer=options["on_iteration"],
+            hints=self._form.hints(self._hints),
+            is_complex=self._form.has_complex_entries,
         )
         template = options["record"] or config.profile_directory
         self._profile = SolveRecorder(template, name, rows, self.tiles) if template else None
@@ -118,33 +126,46 @@ class PreparedSolver:
 
     def update(self, A: Any) -> None:
         """Take new values. A may store fewer positions than the first matrix, but no others."""
-        new = as_matrix(A)
-        if isinstance(self._A, Poisson):
-            raise InputError("A generated Poisson matrix is fixed. Prepare `Poisson(...).tocsr()` to change values.")
         with self._turn:
-            self._A = on_pattern(new, self._A.tocsr())
+            self._form = self._form.with_values(A)
             if self._runner:
                 self._runner.update(self._A)
             if self._transposed:
-                self._transposed.update(self._A.T)
+                self._transposed.update(self._form.adjoint())
             # The method that the last values needed says nothing about these.
             self._escalation = self._plan()
 
     def as_operator(self, *, check: bool = True) -> "LinearOperator":
         """The map from b to the solution, for SciPy; with the config {"benchmark": "spmv"}, from x to A x in float64.
 
-        Its transpose is a second prepared solver, which is made when it is first used and closed with this one.
+        Its adjoint is a second prepared solver, which is made when it is first used and closed with this one.
         """
         from scipy.sparse.linalg import LinearOperator
 
         def apply(v: np.ndarray, transposed: bool = False) -> np.ndarray:
-            if np.iscomplexobj(v):
+            if np.iscomplexobj(v) and not self._form.has_complex_entries:
                 return apply(v.real, transposed) + 1j * apply(v.imag, transposed)
             solver = self._transpose() if transposed else self
-            return np.reshape(np.asarray(solver._solve(v, None, check, float64).x), np.shape(v))
+            return np.reshape(np.asarray(solver._solve(v, None, check, float64).x), (-1, *np.shape(v)[1:]))
 
         backwards = partial(apply, transposed=True)
-        return LinearOperator(self.shape, apply, rmatvec=backwards, matmat=apply, rmatmat=backwards, dtype=np.float64)
+        dtype = np.complex128 if self._form.has_complex_entries else np.float64
+        return LinearOperator(self.shape[::-1], apply, rmatvec=backwards, matmat=apply, rmatmat=backwards, dtype=dtype)
+
+    @property
+    def _A(self) -> HostMatrix:
+        """The real matrix that stands for the user's."""
+        return self._form.matrix
+
+    def _cases(self, b: Any, x0: Any) -> list[Case]:
+        """Complex vectors beside a real matrix make another system of it, which needs another program."""
+        form, cases = self._form.pose(self._config, b, x0)
+        if form is not self._form:
+            self._form = form
+            self._demands = dataclasses.replace(self._demands, hints=form.hints(self._hints))
+            self._restart_with()
+            self._escalation = self._plan()
+        return cases
 
     def _solve(self, b: Any, x0: Any, check: bool, product_type: DType) -> SolveResult:
         with self._turn, self._profile.lock if self._profile else nullcontext():
@@ -152,8 +173,8 @@ class PreparedSolver:
                 fetch = self._demands.fetch or product_type == float64
                 self._demands = dataclasses.replace(self._demands, product_type=product_type, fetch=fetch)
             require_host_memory(least_data_bytes(self._A), self._options)
-            cases = cases_for(self._A, self._config, b, x0)
-            result = self._solve_or_salvage(cases)
+            cases = self._cases(b, x0)
+            result = self._form.result(self._solve_or_salvage(cases))
             self._solves += 1
             if self._profile:
                 self._profile.save(result)
@@ -162,20 +183,20 @@ class PreparedSolver:
         return result
 
     def _program(self, b: Any, x0: Any) -> Program:
+        cases = self._cases(b, x0)
         config = self._with(self._escalation.first_variant) if self._escalation else self._config
-        cases = cases_for(self._A, self._config, b, x0)
         width = self._width(len(cases))
         return self._runner_for(config, width).trace(cases[:width]).program
 
     def _transpose(self) -> "PreparedSolver":
-        if isinstance(self._A, Poisson):
+        if isinstance(self._form.A, Poisson):
             return self
         with self._turn:
             if self._transposed is None:
                 own_files = dict.fromkeys(("record", "checkpoint", "checkpoint_every", "resume", "callback"))
                 options: Any = {**self._given, **own_files}
                 config = self._config.model_copy(update={"profile_directory": None})
-                self._transposed = PreparedSolver(self._A.tocsr().T, config, reusable=True, **options)
+                self._transposed = PreparedSolver(self._form.adjoint(), config, reusable=True, **options)
             return self._transposed
 
     def _read(self, A: Any, read_as: str | None) -> tuple[HostMatrix, str]:
@@ -186,7 +207,7 @@ class PreparedSolver:
             self._workers.close()
             raise
         self._workers.close()
-        matrix, name = host_matrix(A, read_as)
+        matrix, name = host_matrix(A, read_as, any_kind=True)
         self._choose_workers(matrix.nnz)
         return matrix, name
 
@@ -217,9 +238,12 @@ class PreparedSolver:
     def _plan(self) -> Escalation | None:
         if self._config.solver or self._config.benchmark == "spmv":
             return None
+        scaling = self._config.document().get("scaling")
+        if own := own_ladder(self._form, self.tiles, self._machine, scaling, self._limits):
+            self._say(f"The matrix is {own.description}. Using {counted(self.tiles, 'tile')}.")
+            return Escalation(own.rungs, self._say, stops_at_limit=self._limits.maxiter is not None)
         traits = inspect(self._A)
         self._say(f"The matrix is {traits}. Using {counted(self.tiles, 'tile')}.")
-        scaling = self._config.document().get("scaling")
         rungs = automatic.ladder(self._A, traits, self.tiles, self._machine, scaling, self._limits)
         return Escalation(rungs, self._say, stops_at_limit=self._limits.maxiter is not None)
 
@@ -232,7 +256,7 @@ class PreparedSolver:
         if tiles is None and isinstance(self._partition, np.ndarray):
             tiles = max(int(self._partition.max()) + 1, 1)
         elif tiles is None:
-            tiles = automatic.default_tiles(self._A, self._machine)
+            tiles = self._form.default_tiles(self._machine)
         if not isinstance(tiles, int | np.integer) or isinstance(tiles, bool):
             raise InputError(f"The number of tiles must be a whole number, not {tiles!r}.")
         self._machine.holding(int(tiles))
@@ -299,7 +323,7 @@ class PreparedSolver:
             self._demands = dataclasses.replace(self._demands, reusable=True)
         runner = self._runner_for(config, width)
         callback = self._given["callback"]
-        iterates = Iterates(callback, self._A, cases) if callback else None
+        iterates = Iterates(lambda x: callback(self._form.solution(x)), self._A, cases) if callback else None
         results = []
         for first in range(0, len(cases), width):
             listener = partial(iterates.show, first) if iterates else None
@@ -320,20 +344,24 @@ class PreparedSolver:
         is_product = config.benchmark == "spmv" or config.solver is None
         keeps_units = not is_product and config.solver is not None and has_plug_in(config.solver)
         treatment = Treatment("none" if is_product else config.scaling, keeps_units)
+        kinds: tuple[Any, Any] = (FittingSystem, FittingRunner) if self._form.fits else (System, Runner)
+        make_system, make_runner = kinds
         if old and (old.system.treatment, old.config.partition) == (treatment, config.partition):
             system = old.system
         else:
             partition = config.partition if self._partition is None else self._partition
-            system = System(self._A, self._machine, self.tiles, partition, treatment, self._workers)
+            partition = self._form.partition(partition, self._machine, self.tiles)
+            system = make_system(self._A, self._machine, self.tiles, partition, treatment, self._workers)
         listens = self._given["callback"] is not None
-        self._runner = Runner(system, config, width, self._demands, self._options, listens)
+        runner: Runner = make_runner(system, config, width, self._demands, self._options, listens)
+        self._runner = runner
         self._setup_seconds += time.perf_counter() - start
-        return self._runner
+        return runner
 
 
 def user_matrix(A: Any, config: RunConfig) -> tuple[sparse.csr_array | Poisson, str]:
     """The matrix that was given, or else the config's, and a short name for it."""
-    return host_matrix(_given_matrix(A, config), config.read_as)
+    return host_matrix(_given_matrix(A, config), config.read_as, any_kind=True)
 
 
 def _given_matrix(A: Any, config: RunConfig) -> Any:

@@ -39,6 +39,8 @@ class Demands:
     on_iterate: Callable[[int, np.ndarray], None] | None = None
     """Gets a column's number and its x as the tiles store it."""
     hints: Hints = field(default_factory=Hints)
+    is_complex: bool = False
+    """Whether the matrix is the real form of a complex one."""
 
 
 def lane_suffix(number: int) -> str:
@@ -64,6 +66,8 @@ class SolveProgram:
                 x = self.matrix @ self._vector("x", demands.product_type)
             else:
                 context = Context(scalar(False), changeable=changeable, observer=demands.observer, hints=demands.hints)
+                if demands.is_complex and system.scaling.row_order is None:
+                    context.complex_matrix = self.matrix
                 self.nest = Nest(config.solver, self.matrix, context)
                 self.vectors = self._to_device(cases)
                 x = self._solve(self.nest, from_zero=not demands.reusable and all(is_zero(case.x0) for case in cases))

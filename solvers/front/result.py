@@ -36,6 +36,7 @@ class Verdict:
     converged: bool = False
     reason: str
     residual: float | None = None
+    misfit: float | None = None
     iterations: int = 0
     krylov_iterations: int = 0
     message: str
@@ -58,13 +59,18 @@ class SolveResult:
     """
 
     x: np.ndarray | None = field(repr=False)
-    """Float64, in the user's row order. The spmv benchmark gives A x here, or None if that was left on the tiles."""
+    """Float64 or complex128, in the user's order. The spmv benchmark gives A x, or None if that stayed on the tiles."""
     converged: bool
     """Whether x meets the outermost tolerance on the user's own matrix. False if there is no tolerance."""
     reason: str
     """Why the solve ended, in a few words such as "converged"."""
     residual: float | None
-    """||b - A x|| / ||b||, computed on the host and rounded up: never below the exact value."""
+    """||b - A x|| / ||b||, computed on the host and rounded up: never below the exact value.
+
+    For least squares, that of the normal equations: ||A^T (b - A x)|| / ||A^T b||.
+    """
+    misfit: float | None = None
+    """For least squares, ||b - A x|| / ||b||."""
     iterations: int
     """Those of the outermost solver."""
     krylov_iterations: int

@@ -10,7 +10,7 @@ import numpy as np
 from ipusim.errors import InputError
 
 from ..config import RunConfig
-from ..files import as_vector, as_vectors, read_vectors
+from ..files import as_any_vectors, read_any_vectors
 from ..problems.blocks import RowBlocks
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix, HostVector, RowSums
@@ -26,7 +26,7 @@ class Case:
 
 def cases_for(A: HostMatrix, config: RunConfig, b: Any, x0: Any) -> list[Case]:
     """A case for each column of b. What is not given comes from the config, and by default b is A times ones."""
-    columns = partial(_columns, rows=A.shape[0], read_as=config.read_as)
+    columns = partial(_columns, rows=A.shape[1], read_as=config.read_as)
     guesses = columns(_first_given(x0, config.x0, 0), "x0")
     if config.benchmark == "spmv":
         return [Case(factor) for factor in columns(_first_given(b, config.x, config.b, 1), "x")]
@@ -34,7 +34,7 @@ def cases_for(A: HostMatrix, config: RunConfig, b: Any, x0: Any) -> list[Case]:
     if b is None and config.b is None:
         sides = [_image(A, solution) for solution in columns(_first_given(config.x, 1), "x")]
     else:
-        sides = columns(_first_given(b, config.b), "b")
+        sides = columns(_first_given(b, config.b), "b", rows=A.shape[0])
     if len(guesses) not in (1, len(sides)):
         raise InputError(f"x0 has {len(guesses)} columns, but b has {len(sides)}. Give one guess, or one for each.")
     guesses = guesses * (len(sides) // len(guesses))
@@ -68,7 +68,7 @@ def finite_product(values: np.ndarray) -> np.ndarray:
 def _image(A: HostMatrix, solution: np.ndarray | float) -> HostVector:
     if isinstance(A, Poisson | RowBlocks) and isinstance(solution, float):
         return RowSums(solution)
-    return product(A, np.broadcast_to(solution, A.shape[0]))
+    return product(A, np.broadcast_to(solution, A.shape[1]))
 
 
 def _first_given(*candidates: Any) -> Any:
@@ -77,9 +77,9 @@ def _first_given(*candidates: Any) -> Any:
 
 def _columns(given: Any, name: str, rows: int, read_as: str | None) -> list[np.ndarray | float]:
     if isinstance(given, str | os.PathLike):
-        array = read_vectors(given, rows, read_as=read_as, role=name)
+        array = read_any_vectors(given, rows, read_as=read_as, role=name)
     elif np.isscalar(given):
-        return [float(as_vector(given, 1, name)[0])]
+        return [as_any_vectors(given, 1, name).item()]
     else:
-        array = as_vectors(given, rows, name)
+        array = as_any_vectors(given, rows, name)
     return [array] if array.ndim == 1 else list(np.ascontiguousarray(array.T))

@@ -83,7 +83,7 @@ class Judge:
 
         residual = min(answer.residual.relative(), np.finfo(float).max)
         krylov_iterations = sum(level.iterations for level in levels if level.krylov)
-        count = _count(iterations, krylov_iterations, levels if is_watched else [])
+        count = iteration_count(iterations, krylov_iterations, levels if is_watched else [])
         message = f"{status.reason.capitalize()}{pivot_place} after {count}, with a true residual of {residual:.2e}."
         if not converged and (self.goal or status not in (Status.ITERATION_LIMIT, Status.STAGNATED)):
             remedy = obstacle or self._remedy(status, answer, guess, is_watched)
@@ -180,7 +180,7 @@ def judge_product(A: HostMatrix, y: np.ndarray | None, x: HostVector) -> Verdict
     return Verdict(x=y, reason="completed", residual=residual, message=message)
 
 
-def _count(iterations: int, krylov_iterations: int, levels: list[Level]) -> str:
+def iteration_count(iterations: int, krylov_iterations: int, levels: list[Level]) -> str:
     """Around a Krylov method, its iterations come first, since those are what people compare."""
     if not krylov_iterations or not levels or levels[0].krylov:
         return counted(iterations, "iteration")

@@ -61,6 +61,8 @@ class Context:
     observer: Observer | None = None
     hints: Hints = field(default_factory=Hints)
     """What is known of the system whose solvers are being set up."""
+    complex_matrix: LinearMap | None = None
+    """The matrix that is the real form of a complex one, with the two parts of each unknown on one tile."""
     lanes: Sequence[Lane] = field(init=False)
     """During set-up, one that stands for no right-hand side."""
     approximations: dict[LinearMap, LinearMap] = field(default_factory=dict)

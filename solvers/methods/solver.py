@@ -1,7 +1,8 @@
 """What every solver is."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from ..operators.matrix import Matrix
 from ..operators.storage import Updates
 from .context import Context
 from .half import HalfFrame
+
+_Kind = TypeVar("_Kind", bound=type)
+_COMPLEX_VERSIONS: dict[type, type] = {}
 
 
 class Solver(ABC):
@@ -68,6 +72,8 @@ class Solver(ABC):
         outermost: bool = False,
     ) -> "Solver":
         kind: Any = SOLVER_TYPES[config.type]
+        if A is context.complex_matrix and as_dtype(config.working_type or inherited) != float16:
+            kind = _COMPLEX_VERSIONS.get(kind, kind)
         solver: Solver = kind(config, A, context, path, inherited, outermost)
         return solver
 
@@ -191,6 +197,16 @@ class Correction(Solver):
         z = self.vector("correction")
         self.correct(z, self.A.residual(x, b))
         x += z
+
+
+def complex_version_of(real: type[Solver]) -> Callable[[_Kind], _Kind]:
+    """A class decorator for a solver that takes this one's place, with its config, where the system is complex."""
+
+    def register(version: _Kind) -> _Kind:
+        _COMPLEX_VERSIONS[real] = version
+        return version
+
+    return register
 
 
 def quotient(numerator: Vector | float, denominator: Vector) -> Any:

@@ -14,7 +14,7 @@ from ipusim.documents import as_unicode
 from ipusim.errors import InputError
 from ipusim.runtime.stages import THREADS, Workers
 
-from ..files import RowGroups, as_matrix, read_matrix
+from ..files import RowGroups, as_any_matrix, as_matrix, read_any_matrix, read_matrix
 from .blocks import RowBlocks
 from .parquet import read_in_blocks
 from .poisson import Poisson
@@ -38,15 +38,21 @@ class RowSums:
 HostVector: TypeAlias = np.ndarray | float | RowSums
 
 
-def host_matrix(A: MatrixLike, read_as: str | None = None) -> tuple[sparse.csr_array | Poisson, str]:
-    """The matrix, which shares no memory with the user's, and a short name for it."""
+def host_matrix(
+    A: MatrixLike, read_as: str | None = None, any_kind: bool = False
+) -> tuple[sparse.csr_array | Poisson, str]:
+    """The matrix, which shares no memory with the user's, and a short name for it.
+
+    Only with `any_kind` may it be complex or rectangular.
+    """
+    read, convert = (read_any_matrix, as_any_matrix) if any_kind else (read_matrix, as_matrix)
     if isinstance(A, str | os.PathLike):
-        return read_matrix(A, read_as=read_as), _name_of(A)
+        return read(A, read_as=read_as), _name_of(A)
     if isinstance(A, Poisson):
         return A, f"poisson_{A.nx}x{A.ny}x{A.nz}"
     if isinstance(A, RowSource):
         return as_matrix(_made(A, A.estimate_entries(), THREADS).tocsr()), "matrix"
-    return as_matrix(A).copy(), "matrix"
+    return convert(A).copy(), "matrix"
 
 
 def large_matrix(A: Any, read_as: str | None, workers_for: Callable[[int], Workers]) -> tuple[RowBlocks, str] | None:
