@@ -1,8 +1,10 @@
 """Reading the JSON documents that users write: solver configs and machine files."""
 
 import difflib
+import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,8 @@ from typing import Any
 from ipusim.errors import InputError
 
 MAX_DOCUMENT_BYTES = 100_000
+# Deeper documents are left to json5, which refuses those that would exhaust the stack of whatever reads them next.
+_PLAIN_DEPTH = 20
 
 
 def preset_names(kind: str) -> list[str]:
@@ -45,14 +49,12 @@ def names_a_file(path: str | os.PathLike[str]) -> bool:
 
 def read_document(path: Path) -> dict[str, Any]:
     """Parse a JSON object that may have comments and trailing commas."""
-    import json5
-
     try:
         with path.open("rb") as file:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
         if len(content) > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES:,} bytes, so hardly a configuration file.")
-        document = json5.loads(content.decode("utf-8-sig"), allow_duplicate_keys=False)
+        document = _parse(content.decode("utf-8-sig"))
     except InputError:
         raise
     except UnicodeDecodeError as error:
@@ -81,6 +83,31 @@ def is_ignored_key(key: str) -> bool:
 def nearest(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     return by_lower_case[difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)[0]]
+
+
+def _parse(text: str) -> object:
+    """Plain JSON is tried first, since json5 takes over 0.1 s for a machine file, and every program reads one."""
+    with suppress(ValueError):
+        document = json.loads(text, object_pairs_hook=_without_repeated_keys)
+        if _depth(document) <= _PLAIN_DEPTH:
+            return document
+    import json5
+
+    return json5.loads(text, allow_duplicate_keys=False)
+
+
+def _without_repeated_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise ValueError("a key is repeated")
+    return values
+
+
+def _depth(value: object) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    items = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, items), default=0)
 
 
 def _preset_folder(kind: str) -> Path:
