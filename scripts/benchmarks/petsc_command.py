@@ -25,7 +25,9 @@ def poisson(side: int) -> tuple[PETSc.Mat, PETSc.Vec]:
     present = np.column_stack([z > 0, y > 0, x > 0, rows >= 0, x < side - 1, y < side - 1, z < side - 1])
     starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(PETSc.IntType)
     values = np.broadcast_to(np.where(steps == 0, 6.0, -1.0), present.shape)
-    A = PETSc.Mat().createAIJ([(len(rows), side**3)] * 2, csr=(starts, (rows[:, None] + steps)[present], values[present]))
+    A = PETSc.Mat().createAIJ(
+        [(len(rows), side**3)] * 2, csr=(starts, (rows[:, None] + steps)[present], values[present])
+    )
     ones, b = A.createVecs()
     ones.set(1)
     A.mult(ones, b)
