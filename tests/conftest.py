@@ -22,6 +22,18 @@ pytest.register_assert_rewrite("harness")
 collect_ignore = ["networks"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Group the tests for parallel workers: each file is a group, but those that use `nodes` share one cluster."""
+    with_nodes = {item.path for item in items if "nodes" in item.fixturenames}
+    with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    for item in items:
+        group = "nodes" if item.path in with_nodes else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    # The longest groups start first, so that the workers finish together.
+    items.sort(key=lambda item: (item.path not in with_nodes, item.path not in with_ray))
+
+
 @pytest.fixture(params=["llvm", "reference"], scope="session")
 def backend(request):
     return request.param

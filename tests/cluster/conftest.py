@@ -9,7 +9,7 @@ import pytest
 from cluster.three_nodes import Server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def nodes():
     server = Server()
     with server.process:

@@ -1,0 +1,1 @@
+"""A package, so that the cluster of `nodes` stops when its tests are over."""
