@@ -12,6 +12,7 @@ from ipusim.ir.layout import expand_ranges
 
 from ..tiling.patterns import Patterns
 from ..tiling.tiled import TiledCsr
+from .pieces import Pieces, spread_rows
 from .structure import Structure
 
 
@@ -54,12 +55,14 @@ def unwritten_entries(A: Structure, dtype: DType, name: str) -> Entries:
     return Entries([A.scratch(size, dtype, name) for size in sizes], patterns)
 
 
-def by_row(A: Structure, v: Tensor) -> Entries:
+def by_row(A: Structure, v: Tensor, pieces: Pieces | None) -> Entries:
     entries = unwritten_entries(A, v.dtype, f"{v.name} by row")
     diagonal, local, boundary = entries.parts
     diagonal[...] = v
-    _spread_rows(local, v, A.local_index.starts, None)
-    _spread_rows(boundary, v, A.boundary_index.starts, A.boundary_rows)
+    spread_rows(local, v, A.local_index.starts, None)
+    spread_rows(boundary, v, A.boundary_index.starts, A.boundary_rows)
+    if pieces:
+        pieces.spread(boundary, v)
     return entries
 
 
@@ -137,11 +140,3 @@ class Transposer:
 def take(out: Out, values: In, places: In) -> None:
     for i in worker_range(len(out)):
         out[i] = values[places[i]]
-
-
-@codelet(kind="workers")
-def _spread_rows(out: Out, v: In, starts: In, rows: In) -> None:
-    for k in worker_range(len(v) if rows is None else len(rows)):
-        value = v[k if rows is None else rows[k]]
-        for entry in range(starts[k], starts[k + 1]):
-            out[entry] = value

@@ -23,6 +23,7 @@ from . import entries, ordering, products
 from .base import AnyVector
 from .columns import parts
 from .entries import Entries, Transposer
+from .pieces import Pieces
 from .storage import Storage, Updates, ValueTensors
 from .structure import Structure
 
@@ -100,6 +101,7 @@ class Matrix(Structure):
             halos = [self.halo_of(column) for column in parts(x)]
             local_part = (local, *self.local_index)
             products.spmv(parts(y), parts(x), halos, diagonal, local_part, boundary_part, self.boundary_rows, dtype)
+            self._add_pieces(y, halos, dtype)
         return y
 
     def subtract_boundary(self, y: AnyVector, x: AnyVector) -> None:
@@ -107,6 +109,18 @@ class Matrix(Structure):
         boundary = (self.values(y.dtype).boundary, *self.boundary_index)
         halos = [self.halo_of(column) for column in parts(x)]
         products.subtract_boundary(parts(y), halos, boundary, self.boundary_rows)
+        self._add_pieces(y, halos, y.dtype, subtract=True)
+
+    def _add_pieces(self, y: AnyVector, halos: list[Tensor], dtype: DType, subtract: bool = False) -> None:
+        if pieces := self._pieces:
+            for column, halo in zip(parts(y), halos, strict=True):
+                pieces.add_products(column, halo, self.values(dtype).boundary, dtype, subtract)
+
+    @property
+    def _pieces(self) -> Pieces | None:
+        if self.patterns.long_rows and "pieces" not in self._made:
+            self._made["pieces"] = Pieces(self, self.patterns.long_rows)
+        return self._made.get("pieces")
 
     @property
     def T(self) -> "Matrix":
@@ -175,7 +189,7 @@ class Matrix(Structure):
 
     def by_row(self, v: Tensor) -> Entries:
         """The entries that have v[i] everywhere in row i. A product with them scales the rows."""
-        return entries.by_row(self, self._one_vector(v))
+        return entries.by_row(self, self._one_vector(v), self._pieces)
 
     def by_column(self, v: Tensor) -> Entries:
         """The entries that have v[j] everywhere in column j."""

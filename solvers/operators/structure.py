@@ -65,7 +65,7 @@ class Structure(LinearMap):
 
     @_made_once
     def boundary_rows(self) -> Tensor:
-        return self.indices(Ragged(self.patterns.boundary_rows, self.patterns.boundary.counts), "boundary rows")
+        return self.indices(Ragged(self.patterns.boundary_rows, self.patterns.boundary_row_counts), "boundary rows")
 
     @_made_once
     def ranks(self) -> Tensor:

@@ -74,6 +74,28 @@ def row_arrays(rows: Rows, name: str) -> dict[str, np.ndarray]:
     return {f"{name} {part}": array for part, array in parts.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class LongRows:
+    """Tile t has `counts[t]` of the long `rows`, each in as many pieces as its `lengths` says; see `long_rows.py`.
+
+    It also holds `piece_counts[t]` pieces of others. `pieces` lists the places of all pieces, row after row.
+    """
+
+    counts: np.ndarray
+    rows: np.ndarray
+    lengths: np.ndarray
+    piece_counts: np.ndarray
+    pieces: np.ndarray
+
+    @property
+    def arrival_counts(self) -> np.ndarray:
+        """The pieces of each tile's long rows."""
+        return np.diff(offsets_of(self.lengths)[offsets_of(self.counts)])
+
+    def local_starts(self) -> Ragged:
+        return local_starts(self.lengths, self.counts)
+
+
 class Sharing(NamedTuple):
     """Who works on patterns, and the pattern at which each of their blocks begins."""
 
@@ -99,7 +121,7 @@ class Patterns:
 
     local: Rows
     boundary: Rows
-    """Only the rows that reach into the halo."""
+    """Only the rows that reach into the halo, which `boundary_rows` names. After them come any pieces of long rows."""
     boundary_rows: np.ndarray
     halo_counts: np.ndarray
     halo_blocks: Blocks
@@ -108,6 +130,11 @@ class Patterns:
     """Each row's place among its tile's rows in the user's order."""
     pattern_of_tile: np.ndarray | None = None
     sharing: Sharing | None = None
+    long_rows: LongRows | None = None
+
+    @property
+    def boundary_row_counts(self) -> np.ndarray:
+        return self.boundary.counts - (self.long_rows.piece_counts if self.long_rows else 0)
 
     @property
     def shared_out(self) -> Sharing:

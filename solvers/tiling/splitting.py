@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.backends.host_loops import compiled
-from ipusim.ir.layout import Blocks, offsets_of
-from ipusim.runtime.spread import Arrays, settled, spread_stage
-from ipusim.runtime.stages import THREADS
+from ipusim.ir.layout import Blocks, expand_ranges, offsets_of
+from ipusim.runtime.spread import Arrays, Spread, settled, spread_stage
+from ipusim.runtime.stages import THREADS, Held
 
 from ..problems.blocks import Whole, unchecked_csr
 from .distribution import Distribution, ranks_within
+from .long_rows import MAX_HALO_ENTRIES, FarEntries, far_entries, long_rows_of, with_pieces
 from .patterns import JoinedRows, Patterns, Rows, Sharing, Values, row_arrays, segment_starts
 from .slabs import Slabs
 
@@ -26,14 +27,25 @@ class _Outline(NamedTuple):
     halo_counts: np.ndarray
     run_starts: np.ndarray
     run_lengths: np.ndarray
+    piece_counts: np.ndarray
+    piece_rows: np.ndarray
+    has_long_rows: np.ndarray
 
 
 def split(name: str, slabs: Slabs, has_diagonal: bool, single: bool = False) -> tuple[Patterns, Values]:
     """A square matrix `has_diagonal`, which is kept apart. With `single`, values are rounded to float32."""
     workers = slabs.source.workers
-    work = partial(_split_slab, slabs, has_diagonal, single)
-    outlines, spreads = spread_stage(workers, f"lay out {name}", work, slabs.count)
-    outline = _Outline(*map(np.concatenate, zip(*outlines, strict=True)))
+
+    def attempt(far: list[Held[FarEntries]] | None) -> tuple[_Outline, dict[str, Spread]]:
+        work = partial(_split_slab, slabs, has_diagonal, single, far)
+        outlines, spreads = spread_stage(workers, f"lay out {name}", work, slabs.count)
+        return _Outline(*map(np.concatenate, zip(*outlines, strict=True))), spreads
+
+    outline, spreads = attempt(None)
+    long_rows = None
+    if outline.has_long_rows.any():
+        outline, spreads = attempt(workers.make("cut long rows", partial(far_entries, slabs), slabs.count))
+        long_rows = long_rows_of(outline.piece_counts, outline.piece_rows, slabs.rows.counts)
     arrays = {key: settled(spread, workers) for key, spread in spreads.items()}
 
     lengths = outline.run_lengths.astype(np.int64)
@@ -45,6 +57,7 @@ def split(name: str, slabs: Slabs, has_diagonal: bool, single: bool = False) -> 
         halo_blocks=Blocks(outline.run_starts.astype(np.int64), offsets_of(lengths)[:-1], lengths),
         ranks=arrays["ranks"],
         sharing=Sharing(workers, slabs.edges),
+        long_rows=long_rows,
     )
     return patterns, Values(arrays.get("diagonal"), arrays["local values"], arrays["boundary values"])
 
@@ -83,12 +96,18 @@ class SplitMatrix:
         return data
 
 
-def _split_slab(slabs: Slabs, has_diagonal: bool, single: bool, number: int) -> tuple[_Outline, Arrays]:
-    slab = slabs.slab(number)
+def _split_slab(
+    slabs: Slabs, has_diagonal: bool, single: bool, far: list[Held[FarEntries]] | None, number: int
+) -> tuple[_Outline, Arrays]:
     tiles = slabs.tiles(number)
     counts = slabs.rows.counts[tiles]
+    if far:
+        slab, piece_counts, piece_rows = with_pieces(slabs, number, far)
+    else:
+        slab, piece_counts, piece_rows = slabs.slab(number), np.zeros_like(counts), np.zeros(0, np.int64)
     rows, width = slab.shape
-    walk = slab.indptr, slab.indices, offsets_of(counts), slabs.columns.offsets[tiles.start : tiles.stop + 1]
+    row_offsets = offsets_of(counts + piece_counts)
+    walk = slab.indptr, slab.indices, row_offsets, counts, slabs.columns.offsets[tiles.start : tiles.stop + 1]
 
     local_lengths = np.empty(rows, np.int32)
     halo_lengths = np.empty(rows, np.int32)
@@ -107,8 +126,11 @@ def _split_slab(slabs: Slabs, has_diagonal: bool, single: bool, number: int) -> 
     _fill(*walk, slab.data, *halo, diagonal, local_columns, local_values, halo_columns, halo_values)
 
     reaching = np.flatnonzero(halo_lengths)
-    local = Rows(counts, local_lengths, local_columns)
-    boundary = Rows(np.diff(np.searchsorted(reaching, offsets_of(counts))), halo_lengths[reaching], halo_columns)
+    boundary = Rows(np.diff(np.searchsorted(reaching, row_offsets)), halo_lengths[reaching], halo_columns)
+    # The tile's own rows, without its pieces.
+    own = expand_ranges(row_offsets[:-1], counts) if far else slice(None)
+    local = Rows(counts, local_lengths[own], local_columns)
+    reaching = np.flatnonzero(halo_lengths[own])
     span = slabs.span(number)
     arrays = {
         **row_arrays(local, "local"),
@@ -117,11 +139,13 @@ def _split_slab(slabs: Slabs, has_diagonal: bool, single: bool, number: int) -> 
         "ranks": ranks_within(slabs.rows.elements(span), counts),
         "local values": local_values,
         "boundary values": halo_values,
-        **({"diagonal": diagonal} if has_diagonal else {}),
+        **({"diagonal": diagonal[own]} if has_diagonal else {}),
     }
     first = np.flatnonzero(np.diff(cells, prepend=-2) != 1)
     runs = cells[first].astype(slab.indices.dtype), np.diff(first, append=len(cells)).astype(np.int32)
-    return _Outline(local.entry_counts, boundary.counts, boundary.entry_counts, halo_counts, *runs), arrays
+    by_tile = local.entry_counts, boundary.counts, boundary.entry_counts, halo_counts
+    has_long_rows = np.array([halo_lengths.max(initial=0) > MAX_HALO_ENTRIES])
+    return _Outline(*by_tile, *runs, piece_counts, piece_rows, has_long_rows), arrays
 
 
 @compiled
@@ -129,6 +153,7 @@ def _measure(
     indptr: np.ndarray,
     indices: np.ndarray,
     row_offsets: np.ndarray,
+    own_counts: np.ndarray,
     column_offsets: np.ndarray,
     has_diagonal: bool,
     marks: np.ndarray,
@@ -142,6 +167,8 @@ def _measure(
         first = column_offsets[tile]
         stop = column_offsets[tile + 1]
         for row in range(row_offsets[tile], row_offsets[tile + 1]):
+            if row - row_offsets[tile] == own_counts[tile]:
+                stop = first  # The rest are pieces, which read only the halo.
             own = first + row - row_offsets[tile] if has_diagonal else -1
             inside = 0
             outside = 0
@@ -165,6 +192,7 @@ def _fill(
     indptr: np.ndarray,
     indices: np.ndarray,
     row_offsets: np.ndarray,
+    own_counts: np.ndarray,
     column_offsets: np.ndarray,
     data: np.ndarray,
     cells: np.ndarray,
@@ -185,6 +213,8 @@ def _fill(
         for cell in range(cell_offsets[tile], cell_offsets[tile + 1]):
             places[cells[cell]] = cell - cell_offsets[tile]
         for row in range(row_offsets[tile], row_offsets[tile + 1]):
+            if row - row_offsets[tile] == own_counts[tile]:
+                stop = first  # The rest are pieces, which read only the halo.
             own = first + row - row_offsets[tile] if len(diagonal) > 0 else -1
             for entry in range(indptr[row], indptr[row + 1]):
                 column = indices[entry]

@@ -16,6 +16,7 @@ from ...tiling.slabs import Places, Slabs
 from ...tiling.tiled import LaidOut, TiledCsr, TiledMatrix
 from .scalar.aggregation import Aggregates, aggregate
 from .scalar.level import Level
+from .scalar.spectrum import spectral_radius
 from .scalar.transfer import Tentative, has_bounded_fill, prolongation, restriction_and_coarse
 
 # Singular values below this are those of a null space, as in a pure Neumann problem.
@@ -85,7 +86,7 @@ class Hierarchy:
     def _coarsen(self, level: Level) -> Level | None:
         """Lay out all that comes of a level, and give the next one, if any."""
         number = level.number
-        self.radii.append(level.spectral_radius())
+        self.radii.append(spectral_radius(level))
         choices = self._choices[number] if number < len(self._choices) else self._choose(level)
         if not choices.aggregates.count:
             return None
@@ -118,7 +119,7 @@ class Hierarchy:
 
     def _prolongation(self, level: Level, T: Tentative, choices: _Choices) -> HeldBlocks:
         if choices.is_smoothed is not False:
-            radius = level.spectral_radius(T.filtered) if T.filtered else self.radii[-1]
+            radius = spectral_radius(level, T.filtered) if T.filtered else self.radii[-1]
             P = prolongation(level, T, radius)
             choices.is_smoothed = choices.is_smoothed or has_bounded_fill(level, P)
             if choices.is_smoothed:

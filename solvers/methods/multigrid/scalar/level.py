@@ -1,6 +1,5 @@
-"""A level's matrix in slabs, with rows and columns numbered in storage order, and its spectral radius."""
+"""A level's matrix in slabs, with rows and columns numbered in storage order."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -12,9 +11,6 @@ from ipusim.runtime.spread import Arrays, Spread, narrowed, spread_stage
 from ipusim.runtime.stages import THREADS, Held, Workers
 
 from ....tiling.slabs import Slabs
-
-_POWER_STEPS = 15
-SAFETY = 1.1
 
 
 class Slab(NamedTuple):
@@ -80,21 +76,6 @@ class Level:
         diagonal = self.diagonal.piece(number)
         return np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
 
-    def spectral_radius(self, filtered: Filtered | None = None) -> float:
-        """An upper estimate for D^-1 A, or D^-1 F: the power method with a margin, or Gershgorin's bound if lower."""
-        bounds, arrays = self.stage("bound the spectrum", partial(_start_power, self, filtered))
-        bound = max(bounds)
-        weights = arrays["weights"]
-        growth = 1.0
-        for step in range(_POWER_STEPS):
-            work = partial(_power_step, self, filtered, weights, arrays["vector"], growth)
-            squares, arrays = self.stage("power method", work)
-            growth = math.sqrt(sum(squares)) or 1.0
-            # After its first step, the growth is an estimate, which then only rises if the matrix is symmetric.
-            if step and SAFETY * growth >= bound:
-                break
-        return min(bound, SAFETY * growth) or 1.0
-
 
 def strong_part(level: Level, filtered: Filtered | None, number: int) -> tuple[np.ndarray, np.ndarray]:
     """A slab's mask of entries, which is empty if all count, and its diagonal."""
@@ -122,78 +103,9 @@ def _load(slabs: Slabs, smooth: Held[np.ndarray] | None, number: int) -> tuple[N
     }
 
 
-def _start_power(level: Level, filtered: Filtered | None, number: int) -> tuple[float, Arrays]:
-    """With W = |D|^-1/2, the method iterates on W A W, and keeps W times its vector."""
-    slab = level.slab(number)
-    inverse = np.abs(level.inverse_diagonal(number))
-    sums = np.empty(slab.rows)
-    _absolute_sums(*slab.csr, *strong_part(level, filtered, number), sums)
-    weights = np.sqrt(inverse)
-    start = np.random.default_rng(number).standard_normal(slab.rows)
-    return float((inverse * sums).max()), {"weights": weights, "vector": weights * start}
-
-
-def _power_step(
-    level: Level, filtered: Filtered | None, weights: Spread, vector: Spread, growth: float, number: int
-) -> tuple[float, Arrays]:
-    slab = level.slab(number)
-    own_weights = weights.piece(number)
-    product = np.empty(slab.rows)
-    if filtered is None:
-        _multiply(*slab.csr, level.extended(vector, number), product)
-    else:
-        _multiply_strong(*slab.csr, *strong_part(level, filtered, number), level.extended(vector, number), product)
-    product *= own_weights / growth
-    return float(np.square(product).sum()), {"vector": own_weights * product}
-
-
 @compiled
 def _find_diagonal(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, diagonal: np.ndarray) -> None:
     for row in range(len(diagonal)):
         for entry in range(starts[row], starts[row + 1]):
             if columns[entry] == row:
                 diagonal[row] = values[entry]
-
-
-@compiled
-def _absolute_sums(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    strong: np.ndarray,
-    diagonal: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    for row in range(len(sums)):
-        total = abs(diagonal[row])
-        for entry in range(starts[row], starts[row + 1]):
-            if columns[entry] != row and (len(strong) == 0 or strong[entry]):
-                total += abs(values[entry])
-        sums[row] = total
-
-
-@compiled
-def _multiply(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    for row in range(len(y)):
-        total = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            total += values[entry] * x[columns[entry]]
-        y[row] = total
-
-
-@compiled
-def _multiply_strong(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
-    strong: np.ndarray,
-    diagonal: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-) -> None:
-    """The diagonal entry is never marked as strong. A product with the mark costs less than a branch on it."""
-    for row in range(len(y)):
-        total = diagonal[row] * x[row]
-        for entry in range(starts[row], starts[row + 1]):
-            total += int(strong[entry]) * values[entry] * x[columns[entry]]
-        y[row] = total

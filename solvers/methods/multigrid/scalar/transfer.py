@@ -13,8 +13,9 @@ from ipusim.runtime.stages import Held
 from ....problems.assembly import Assembly, Share
 from ....problems.blocks import HeldBlocks, block_count, index_type, unchecked_csr
 from .aggregation import NONE, Aggregates
-from .level import SAFETY, Filtered, Level, strong_part
+from .level import Filtered, Level, strong_part
 from .products import multiplied
+from .spectrum import SAFETY
 
 # P is smoothed only if the product A P then takes at most this many multiplications for each entry of A. Meshes need
 # 2 to 10; a graph with hubs needs thousands, and its coarse matrix would be dense.
