@@ -63,6 +63,7 @@ class IterativeConfig(SolverConfig):
     min_iterations: Count = option(0, "Do not stop for a tolerance or for stagnation before this many iterations.")
     max_iterations: Count = option(10_000, "Stop after this many iterations.")
     stagnation_iterations: Positive = option(1000, "Stop after this many iterations without a smaller residual.")
+    stagnation_factor: float = option(0.999, "A residual is smaller if below this share of the last such.", gt=0, le=1)
     divergence_factor: float = option(1e8, "Stop when the residual is this many times its first value.", gt=1)
     norm: Literal["L1", "L2", "LINF"] = option("L2", "The norm in which residuals are measured.")
     print_performance_after_solve: bool = option(False, "Print a line on standard error after each solve.")

@@ -1,6 +1,6 @@
 """What to try when the user gives no solver: a ladder of methods, from the cheapest to the most robust."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from ipusim.machine import Machine
 
 from ..config import parse_solver, with_limits
+from ..problems.hints import DETECT, Hints
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix
 from ..problems.traits import Traits, inspect
+from .structured import Method, structured_methods
 
 TOLERANCE = 1e-9
 # The row-scaled residual may be this many times the relative tolerance.
@@ -20,7 +22,11 @@ _ROW_SCALED_SLACK = 100
 _BYTES_PER_ROW, _BYTES_PER_ENTRY, _FILL = 100, 24, 0.4
 # Even a small matrix gets this many, which leaves room for the basis of a long GMRES cycle.
 _MIN_TILES = 16
-_MIN_MULTIGRID_ROWS = 20_000
+# Below this many rows, multigrid and field splits are tried only if the user has given hints for them.
+_MIN_STRUCTURED_ROWS = 2000
+# From this many rows or tiles, they are tried before ILU.
+_MANY_ROWS = 20_000
+_MANY_TILES = 256
 # An iteration limit is this much work, counted in entries touched, within bounds: seconds, for all but large matrices.
 _WORK = 4e8
 _MIN_ITERATIONS, _MAX_ITERATIONS = 2400, 20_000
@@ -29,7 +35,6 @@ _ROWS_PER_SUPERSTEP = 2000
 _RESTARTS = (400, 300, 200, 150, 100, 70, 50, 35, 25, 18, 12, 8, 5)
 _ILU = {"type": "ILU", "pivots": "shifted"}
 _STABLE_ILU = {"type": "ILU", "pivots": "stable"}
-_AMG = {"type": "AMG"}
 _SCALING_WORDS = {"none": ", unscaled", "equilibrate": "", "match": ", rows permuted"}
 
 
@@ -57,45 +62,65 @@ def default_tiles(A: HostMatrix, machine: Machine) -> int:
     return min(max(tiles, min(_MIN_TILES, A.shape[0] // _MIN_TILES)), A.shape[0])
 
 
-def first_choice(A: HostMatrix | None, tiles: int, machine: Machine, limits: Limits) -> dict[str, Any]:
+def first_choice(A: HostMatrix | None, tiles: int, machine: Machine, limits: Limits, hints: Hints) -> dict[str, Any]:
     """The config for a solver that cannot escalate. With no A, nothing is known of the entries."""
     if A is not None:
-        return ladder(A, inspect(A), tiles, machine, None, limits)[0].variants[0]
+        return ladder(A, inspect(A, hints), tiles, machine, None, limits, hints)[0].variants[0]
     inner = {"type": "GMRES", "relResidual": 1e-4, "maxIterations": 1000}
     solver = {"type": "IterativeRefinement", "mixedPrecision": True, "relTolerance": 1e-6, "innerSolver": inner}
     return {"solver": with_limits(parse_solver(solver), *limits)}
 
 
 def ladder(
-    A: HostMatrix, traits: Traits, tiles: int, machine: Machine, users_scaling: str | None, limits: Limits
+    A: HostMatrix,
+    traits: Traits,
+    tiles: int,
+    machine: Machine,
+    users_scaling: str | None,
+    limits: Limits,
+    hints: Hints,
 ) -> list[Rung]:
-    """The method changes first, then the working type.
+    """Methods that suit the structure come first where tile-local ILU is weak, and otherwise after its first try.
 
-    Scaled rows suit float32 and BiCGStab. The last rungs leave the rows as they are, since GMRES then minimises the
-    very residual that is asked for; some also do without ILU, which an indefinite matrix can make unstable.
     A scaling that the user has chosen holds for every rung.
     """
-    scaling = "match" if traits.weak_diagonal and not traits.symmetric else "equilibrate"
-    definite = traits.definite
-    first = "CG" if definite else "PBiCGStab"
-    multigrid = definite and traits.laplacian_like and A.shape[0] >= _MIN_MULTIGRID_ROWS
-    steps = [
-        ("CG", _AMG, "float32", scaling) if multigrid else None,
-        (first, _STABLE_ILU, "float32", scaling),
-        None if definite else ("GMRES", _STABLE_ILU, "float32", scaling),
-        (first, _STABLE_ILU if definite else _ILU, "float64", scaling),
-        ("GMRES", _ILU, "float64", "none"),
-        ("GMRES", _STABLE_ILU if definite else _ILU, "float64", scaling),
-        ("GMRES", None, "float64", "none"),
-        ("CG", None, "float64", "equilibrate") if traits.symmetric else None,
-        None if definite else ("PBiCGStab", _STABLE_ILU, "float64", "equilibrate" if scaling == "match" else "match"),
-    ]
-    restarts = _restarts(A.shape[0], machine.tile_bytes // 8, A.shape[0] / tiles)
+    rows = A.shape[0]
+    has_modes = hints.near_null_space is not None or (hints.block_size or 1) > 1
+    is_hinted = has_modes or hints.fields is not None
+    structured = structured_methods(traits, rows, has_modes) if is_hinted or rows >= _MIN_STRUCTURED_ROWS else []
+    is_flow = bool(traits.constraints and traits.primary and traits.primary.differential)
+    place = 0 if is_hinted or is_flow or rows >= _MANY_ROWS or tiles >= _MANY_TILES else 1
+    methods = _general_methods(traits)
+    methods[place:place] = structured
+    restarts = _restarts(rows, machine.tile_bytes // 8, rows / tiles)
     rungs = [
-        _rung(A, restarts, method, preconditioner, real, users_scaling or own_scaling, limits)
-        for method, preconditioner, real, own_scaling in filter(None, steps)
+        _rung(A, traits, restarts, replace(method, scaling=users_scaling or method.scaling), limits)
+        for method in methods
     ]
     return list({rung.method: rung for rung in rungs}.values())
+
+
+def _general_methods(traits: Traits) -> list[Method]:
+    """The method changes first, then the working type.
+
+    Scaled rows suit float32 and BiCGStab. The last ones leave the rows as they are, since GMRES then minimises the
+    very residual that is asked for; some also do without ILU, which an indefinite matrix can make unstable.
+    """
+    scaling = "match" if traits.weak_diagonal and not traits.symmetric else "equilibrate"
+    other_scaling = "equilibrate" if scaling == "match" else "match"
+    definite = traits.definite
+    first = "CG" if definite else "PBiCGStab"
+    methods = [
+        Method(first, _STABLE_ILU, "float32", scaling),
+        None if definite else Method("GMRES", _STABLE_ILU, "float32", scaling),
+        Method(first, _STABLE_ILU if definite else _ILU, "float64", scaling),
+        Method("GMRES", _ILU, "float64", "none"),
+        Method("GMRES", _STABLE_ILU if definite else _ILU, "float64", scaling),
+        Method("GMRES", None, "float64", "none"),
+        Method("CG", None, "float64", "equilibrate") if traits.symmetric else None,
+        None if definite else Method("PBiCGStab", _STABLE_ILU, "float64", other_scaling),
+    ]
+    return [method for method in methods if method]
 
 
 def _restarts(rows: int, words: int, rows_per_tile: float) -> list[int]:
@@ -104,18 +129,11 @@ def _restarts(rows: int, words: int, rows_per_tile: float) -> list[int]:
     return [length for length in lengths[:-1] if length * (rows_per_tile + length / 2) < words] + lengths[-1:]
 
 
-def _rung(
-    A: HostMatrix,
-    restarts: list[int],
-    method: str,
-    preconditioner: dict[str, Any] | None,
-    real: str,
-    scaling: str,
-    limits: Limits,
-) -> Rung:
-    refined = real == "float32"
-    solvers: list[dict[str, Any]] = [{"type": method, "preconditioner": preconditioner}]
-    if method == "GMRES":
+def _rung(A: HostMatrix, traits: Traits, restarts: list[int], method: Method, limits: Limits) -> Rung:
+    refined = method.real == "float32"
+    preconditioner = method.preconditioner
+    solvers: list[dict[str, Any]] = [{"type": method.krylov, "preconditioner": preconditioner, **method.keys}]
+    if method.krylov == "GMRES":
         lengths = [length for length in restarts if length <= 50 or not refined]
         solvers = [solvers[0] | {"restart": length, "flexible": refined} for length in lengths]
     if preconditioner and preconditioner["type"] == "ILU":
@@ -123,13 +141,16 @@ def _rung(
     complete = [with_limits(parse_solver(_with_own_limits(A, solver, refined)), *limits) for solver in solvers]
     layout: dict[str, Any] = {}
     if not isinstance(A, Poisson):
-        layout = {"partition": "fast-weighted", "scaling": scaling}
+        layout = {"partition": "fast-weighted", "scaling": method.scaling}
         # A user who gives an absolute tolerance has said in which units to judge the rows.
         if not limits.atol:
             layout["rowScaledTolerance"] = float(f"{_ROW_SCALED_SLACK * (limits.rtol or TOLERANCE):.12g}")
+        if traits.singular:
+            layout["nullSpace"] = DETECT
     variants = [{**layout, "solver": solver.document()} for solver in complete]
-    name = f"{real} {method.removeprefix('P')}" + (f" with {preconditioner['type']}" if preconditioner else "")
-    return Rung(f"{name}{' in refinement' * refined}{_SCALING_WORDS[scaling]}", variants)
+    name = f"{method.real} {method.krylov.removeprefix('P')}"
+    name += f" with {method.label or preconditioner['type']}" if preconditioner else ""
+    return Rung(f"{name}{' in refinement' * refined}{_SCALING_WORDS[method.scaling]}", variants)
 
 
 def _with_own_limits(A: HostMatrix, solver: dict[str, Any], refined: bool) -> dict[str, Any]:
@@ -137,7 +158,10 @@ def _with_own_limits(A: HostMatrix, solver: dict[str, Any], refined: bool) -> di
     limit = int(np.clip(_WORK / work, _MIN_ITERATIONS // (2 if "restart" in solver else 1), _MAX_ITERATIONS))
     if not refined:
         return solver | {"workingType": "float64", "relTolerance": TOLERANCE, "maxIterations": limit}
-    # A restart loses CG much, but gives the others a fresh start.
-    inner = solver | {"relResidual": 2e-5, "maxIterations": limit // (2 if solver["type"] == "CG" else 8)}
-    outer = {"relTolerance": TOLERANCE, "maxIterations": 12, "stagnationIterations": 3}
+    # A restart loses the short recurrences much, but gives the others a fresh start.
+    inner_limit = {"CG": limit // 2, "MINRES": 4 * limit}.get(solver["type"], limit // 8)
+    inner = solver | {"relResidual": 2e-5, "maxIterations": inner_limit}
+    # Twelve steps cannot reach the goal at a rate that does not even halve the residual in three.
+    patience = 2 if "stagnationFactor" in solver else 3
+    outer = {"relTolerance": TOLERANCE, "maxIterations": 12, "stagnationIterations": patience, "stagnationFactor": 0.5}
     return {"type": "IterativeRefinement", "extendedPrecisionType": "twofloat32", **outer, "innerSolver": inner}

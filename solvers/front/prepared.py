@@ -242,9 +242,10 @@ class PreparedSolver:
         if own := own_ladder(self._form, self.tiles, self._machine, scaling, self._limits):
             self._say(f"The matrix is {own.description}. Using {counted(self.tiles, 'tile')}.")
             return Escalation(own.rungs, self._say, stops_at_limit=self._limits.maxiter is not None)
-        traits = inspect(self._A)
-        self._say(f"The matrix is {traits}. Using {counted(self.tiles, 'tile')}.")
-        rungs = automatic.ladder(self._A, traits, self.tiles, self._machine, scaling, self._limits)
+        hints = self._demands.hints
+        traits = inspect(self._A, hints)
+        rungs = automatic.ladder(self._A, traits, self.tiles, self._machine, scaling, self._limits, hints)
+        self._say(f"The matrix is {traits}, which suggests {rungs[0].method}. Using {counted(self.tiles, 'tile')}.")
         return Escalation(rungs, self._say, stops_at_limit=self._limits.maxiter is not None)
 
     def _with(self, variant: dict[str, Any]) -> RunConfig:

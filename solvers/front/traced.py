@@ -1,15 +1,18 @@
 """A solver inside the user's own program."""
 
-from dataclasses import dataclass, fields
+import dataclasses
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ipusim.dsl import Tensor, callback, float32, float64, int32, scalar, twofloat32
 from ipusim.dsl.library import refuse_caller, repeatable, reset_for_each_run
 from ipusim.dsl.program import current
 from ipusim.ir.types import promote
+from ipusim.options import Place
 
 from ..config import ConfigLike, RunConfig, load_config, with_limits
 from ..methods.context import Context
@@ -19,9 +22,12 @@ from ..operators.base import LinearMap
 from ..operators.columns import Vector, cast, choose, joined, parts
 from ..operators.matrix import Matrix
 from ..operators.scaled import ScaledCopy
+from ..problems.hints import Hints
 from ..tiling.patterns import Values
 from . import automatic
 from .frame import Frame
+from .hinting import hints_for
+from .projection import Projections
 
 _ROUNDING = {float32: 2.0**-24, twofloat32: 2.0**-48, float64: 2.0**-53}
 
@@ -51,14 +57,17 @@ class TracedSolver:
     For several right-hand sides they hold the worst, and `columns` has the same five for each column.
     """
 
-    def __init__(self, A: LinearMap, config: RunConfig, approximation: Matrix | None, name: str, history: bool) -> None:
+    def __init__(
+        self, A: LinearMap, config: RunConfig, approximation: Matrix | None, name: str, history: bool, hints: Hints
+    ) -> None:
         assert config.solver
         self.A = A
         self.columns: list[Ending] = []
         self._approximation = approximation
+        self._projections = Projections(A, hints)
         self._frame = Frame(A, config, keeps_units=has_plug_in(config.solver))
         self._scaled_approximation = self._frame.scaled_alike(approximation) if approximation else None
-        context = Context(scalar(False), root=name, recording=history, changeable=True)
+        context = Context(scalar(False), root=name, recording=history, changeable=True, hints=hints)
         if approximation:
             scaled = self._scaled_approximation
             context.approximations[self._frame.matrix] = scaled.matrix if scaled else approximation
@@ -77,7 +86,7 @@ class TracedSolver:
             raise refuse_caller(f"x0 has shape {x0.shape}, but b has shape {b.shape}.")
         self.columns = []
         solutions = [self._solve(batch, guess) for batch, guess in zip(batches, guesses, strict=True)]
-        for each in fields(Ending):
+        for each in dataclasses.fields(Ending):
             worst = np.logical_and if each.name == "converged" else np.maximum
             values = [getattr(column, each.name) for column in self.columns]
             total = values[0]
@@ -97,11 +106,13 @@ class TracedSolver:
 
     def _solve(self, b: Vector, x0: Vector | None) -> Vector:
         nest = self._nest
+        given_type = b.dtype
+        b = self._projections.compatible(b)
         posed = self._frame.pose(b, x0, nest, first_column=len(self.columns))
         x = self._frame.matrix.vector_like(b, nest.solution_type, "x")
         x[...] = 0 if posed.x0 is None else posed.x0
         nest.solve(x, cast(posed.b, nest.rhs_type), x0 is None, posed.lanes)
-        solution = posed.solution(cast(x, promote(b.dtype, float32)))
+        solution = self._projections.shortest(posed.solution(cast(x, promote(given_type, float32))))
         for lane, column in zip(posed.lanes, parts(solution), strict=True):
             outcome = lane.outcome
             assert outcome
@@ -114,7 +125,7 @@ class TracedSolver:
             self.columns.append(
                 Ending(converged, status, outcome.iterations, outcome.krylov_iterations, outcome.residual)
             )
-        return joined([cast(column, b.dtype) for column in parts(solution)])
+        return joined([cast(column, given_type) for column in parts(solution)])
 
     def _repeat_on_host(self) -> None:
         # Not only those that have been changed so far: in a loop, a change may be traced after this.
@@ -148,6 +159,10 @@ def make_solver(
     rtol: float | None = None,
     atol: float | None = None,
     maxiter: int | None = None,
+    block_size: int | None = None,
+    near_null_space: Place | ArrayLike | None = None,
+    null_space: Place | ArrayLike | None = None,
+    fields: Place | ArrayLike | None = None,
     precondition_with: Matrix | None = None,
     name: str = "solver",
     history: bool = False,
@@ -157,6 +172,7 @@ def make_solver(
     `config` is a preset's name, a file or a dictionary. With none, a Matrix gets the method that `solve` would try
     first, and an Operator gets GMRES in refinement to 1e-6. `rtol`, `atol` and `maxiter` replace the outermost
     solver's. Preconditioners are made from the matrix `precondition_with`, if that is given, on the same vectors.
+    `block_size`, `near_null_space`, `null_space` and `fields` are as for `solve`; the projections run on the tiles.
     With `history`, each iteration of each solver goes to the run's records, under a path that starts with `name`.
     """
     if not isinstance(A, LinearMap):
@@ -169,11 +185,18 @@ def make_solver(
     if given.benchmark == "spmv":
         raise refuse_caller("the config 'spmv' holds no solver. For a product, write A @ v.")
     limits = automatic.Limits(rtol, atol, maxiter)
+    keywords = {
+        "block_size": block_size,
+        "near_null_space": near_null_space,
+        "null_space": null_space,
+        "fields": fields,
+    }
+    hints = hints_for(A.rows, given, keywords)
     if given.solver:
         chosen = given.model_copy(update={"solver": with_limits(given.solver, *limits)})
     else:
         stored = A if isinstance(A, Matrix) else precondition_with
         program = current()
-        method = automatic.first_choice(stored and stored.source_matrix, program.tiles, program.machine, limits)
+        method = automatic.first_choice(stored and stored.source_matrix, program.tiles, program.machine, limits, hints)
         chosen = load_config(method | given.document())
-    return TracedSolver(A, chosen, precondition_with, name, history)
+    return TracedSolver(A, chosen, precondition_with, name, history, hints)

@@ -91,6 +91,12 @@ class Context:
         finally:
             self.lanes = outer
 
+    def hints_for(self, A: LinearMap) -> Hints:
+        """Nothing is known of a matrix that a solver has derived, if its rows are not those of the hints."""
+        arrays = self.hints.near_null_space, self.hints.fields
+        has_other_rows = any(array is not None and len(array) != A.rows for array in arrays)
+        return Hints() if has_other_rows else self.hints
+
     @contextmanager
     def knowing(self, hints: Hints) -> Iterator[None]:
         """Within the block, solvers are set up for another system than the user's, of which this is known."""

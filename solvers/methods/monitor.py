@@ -130,7 +130,7 @@ class Monitor:
         config = self._config
         self.iteration += 1
         self.residual[...] = residual
-        progressed = residual < _PROGRESS * self._mark
+        progressed = residual < config.stagnation_factor * self._mark
         self._idle[...] = np.where(progressed, 0, self._idle + 1)
         self._mark[...] = np.where(progressed, residual, self._mark)
         stalled = self._past_minimum(self._idle >= config.stagnation_iterations)

@@ -73,7 +73,7 @@ def _declared(A: sparse.csr_array, vectors: np.ndarray) -> NullSpace:
             f"{least[number]:.0e} of their size. If boundary conditions fix the solution, give no null space. Vectors "
             "that A only nearly annihilates belong in --near-null-space (near_null_space= in Python)."
         )
-    right, left = (_orthonormal(vectors[:, remains <= _NEARLY_CANCELLED]) for remains in (on_right, on_left))
+    right, left = (orthonormal(vectors[:, remains <= _NEARLY_CANCELLED]) for remains in (on_right, on_left))
     return NullSpace(right, left, is_declared=True)
 
 
@@ -87,7 +87,7 @@ def _detected(A: sparse.csr_array, hints: Hints) -> NullSpace | None:
     if hints.near_null_space is not None:
         guesses = np.hstack([guesses, hints.near_null_space])
     guesses = guesses[:, guesses.any(axis=0)]
-    right, left = (_orthonormal(guesses[:, _remains(side, guesses) <= _CANCELLED]) for side in (A, A.T))
+    right, left = (orthonormal(guesses[:, _remains(side, guesses) <= _CANCELLED]) for side in (A, A.T))
     return NullSpace(right, left, is_declared=False) if right.nnz or left.nnz else None
 
 
@@ -109,7 +109,7 @@ def _constants(parts: np.ndarray, chosen: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((values, (rows, numbers[parts[rows]])), shape=(len(parts), np.count_nonzero(chosen)))
 
 
-def _orthonormal(vectors: np.ndarray) -> sparse.csr_array:
+def orthonormal(vectors: np.ndarray) -> sparse.csr_array:
     """Gram-Schmidt, twice over. NumPy's sums have one order on any host, which those of BLAS have not."""
     basis: list[np.ndarray] = []
     for vector in vectors.T:

@@ -1,0 +1,94 @@
+"""The methods that exploit a matrix's structure: multigrid for discretised equations, field splits for coupled ones."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..problems.traits import Traits
+
+# The signed measure of strength pays once entries of the diagonal's sign have this share of the others' weight.
+_MISLEADING = 0.25
+# Between nodes, leaving out more couplings makes the coarse levels dense and saves few iterations.
+_NODE_THRESHOLD = 0.1
+# AIR keeps more than half the rows at each level, so a larger inverse saves several levels.
+_AIR_COARSE_ROWS = 400
+# The coarsest level must resolve the waves of a Helmholtz equation. It does while the number of waves, which is about
+# the shift times the rows, is below this share of its rows.
+_RESOLVED = 0.05
+_WAVE_COARSE_ROWS = 1000
+# A mass term below this share of the diagonal leaves the Schur complement like the pressure's mass matrix.
+_STEADY = 1e-4
+_JACOBI = {"type": "Jacobi"}
+
+
+@dataclass(frozen=True)
+class Method:
+    """A Krylov method with its preconditioner. In float32 it runs inside refinement."""
+
+    krylov: str
+    preconditioner: dict[str, Any] | None
+    real: str = "float32"
+    scaling: str = "equilibrate"
+    label: str | None = None
+    """Names the preconditioner, where its type does not say enough."""
+    keys: dict[str, Any] = field(default_factory=dict)
+    """For the Krylov method."""
+
+
+def structured_methods(traits: Traits, rows: int, has_modes: bool) -> list[Method]:
+    """The most promising first. With `has_modes`, the user has given a near-null space or a block size."""
+    if traits.constraints:
+        return _field_splits(traits)
+    methods = _multigrids(traits, rows, has_modes)
+    return methods + _field_splits(traits) if traits.primary else methods
+
+
+def _multigrids(traits: Traits, rows: int, has_modes: bool) -> list[Method]:
+    if not traits.definite_diagonal or not (
+        traits.differential or has_modes or traits.laplacian_like and traits.definite
+    ):
+        return []
+    multigrid = _multigrid(traits)
+    if traits.waves:
+        resolving = [_impatient("GMRES", multigrid | {"coarseRows": _WAVE_COARSE_ROWS}, "AMG")]
+        plain = [Method("MINRES", _JACOBI)] if traits.symmetric else []
+        return resolving + plain if -traits.shift * rows <= _RESOLVED * _WAVE_COARSE_ROWS else plain
+    if not traits.symmetric:
+        return [_impatient("GMRES", multigrid, "AIR" if "coarsening" in multigrid else "AMG")]
+    # Rounding a matrix with jumps to float32 changes its smallest eigenvalues, so refinement would crawl.
+    wide = _impatient("CG", multigrid | {"workingType": "float32"}, "float32 AMG", "float64")
+    return [wide] if traits.jumps else [_impatient("CG", multigrid, "AMG"), wide]
+
+
+def _multigrid(traits: Traits) -> dict[str, Any]:
+    if traits.convective:
+        return {"type": "AMG", "coarsening": "air", "coarseRows": _AIR_COARSE_ROWS}
+    if traits.block_size > 1:
+        return {"type": "AMG", "strengthThreshold": _NODE_THRESHOLD}
+    if traits.same_sign_share > _MISLEADING:
+        return {"type": "AMG", "strength": "signed"}
+    return {"type": "AMG"}
+
+
+def _field_splits(traits: Traits) -> list[Method]:
+    primary = traits.primary
+    assert primary
+    # A block that is no differential operator is dominated by a mass matrix, which Jacobi's method suits.
+    is_stiff = primary.differential or primary.laplacian_like
+    polynomial = {"type": "Chebyshev"} if primary.definite else {"type": "ILU", "pivots": "stable"}
+    split = {"type": "FieldSplit", "primarySolver": _multigrid(primary) if is_stiff else polynomial}
+    if not traits.constraints:
+        return [_impatient("GMRES", split | {"schur": "block"}, "a field split")]
+    by_mass = _impatient("GMRES", split, "a field split")
+    by_laplacian = _impatient("GMRES", split | {"schurSolver": {"type": "AMG"}}, "a field split with AMG")
+    by_commutator = _impatient("GMRES", split | {"schur": "commutator"}, "a field split with a commutator")
+    if not is_stiff:
+        return [by_laplacian]
+    other = by_laplacian if traits.stabilised else by_commutator
+    is_stokes = not primary.convective and primary.shift <= _STEADY
+    return [by_mass, other] if is_stokes else [other, by_mass]
+
+
+def _impatient(krylov: str, preconditioner: dict[str, Any], label: str, real: str = "float32") -> Method:
+    """Where such a preconditioner suits, it halves the residual every few iterations. CG's may first rise."""
+    keys = {"stagnationFactor": 0.5, "stagnationIterations": 100 if krylov == "CG" else 50}
+    return Method(krylov, preconditioner, real, label=label, keys=keys)
