@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .blocks import RowBlocks, blocks_of
 from .sources import rows_of_entries, with_values
 
 _SIZES = (6, 5, 4, 3, 2)
 _SAMPLED_ROWS = 2048
 _SAMPLED_NODES = 256
+_MENDING_PASSES = 4
 # A row nearly annihilates a vector if their product's terms cancel to this share of their size.
 NEARLY_CANCELLED = 0.05
 # The couplings between different components must have this share of a row's weight.
@@ -51,13 +53,18 @@ def sampled_rows(rows: int) -> np.ndarray:
     return np.unique(np.random.default_rng(0).integers(rows, size=_SAMPLED_ROWS))
 
 
-def find_nodes(A: sparse.csr_array, constant: np.ndarray | None = None) -> Nodes | None:
+def find_nodes(matrix: sparse.csr_array | RowBlocks, constant: np.ndarray | None = None) -> Nodes | None:
     """None for a scalar problem. If A's unknowns have been scaled, `constant` is what a vector of ones has become.
 
     Rows form nodes if they fill the blocks between them, couple the components, and nearly annihilate translations.
     """
-    rows = sampled_rows(A.shape[0])
-    sample = A[rows]
+    A = blocks_of(matrix)
+    middle = A.block(A.count // 2)
+    chosen = sampled_rows(middle.shape[0])
+    rows = chosen + A.span(A.count // 2).start
+    sample = middle[chosen]
+    following = middle[np.minimum(chosen + 1, middle.shape[0] - 1)]
+    repeats_patterns = np.mean(_signatures(sample) == _signatures(following)) > 1 / 3
     if constant is not None:
         sample = with_values(sample, sample.data * constant[sample.indices])
     # A row with only a diagonal entry is a boundary condition, and says nothing.
@@ -65,13 +72,13 @@ def find_nodes(A: sparse.csr_array, constant: np.ndarray | None = None) -> Nodes
     if not is_coupled.any():
         return None
     rows, sample = rows[is_coupled], sample[is_coupled]
-    for nodes in _candidates(A, rows, sample):
+    for nodes in _candidates(A, sample, bool(repeats_patterns)):
         if _couples_components(nodes, rows, sample) and _fills_blocks(nodes, rows, A):
             return nodes
     return None
 
 
-def _candidates(A: sparse.csr_array, rows: np.ndarray, sample: sparse.csr_array) -> Iterator[Nodes]:
+def _candidates(A: RowBlocks, sample: sparse.csr_array, repeats_patterns: bool) -> Iterator[Nodes]:
     """Numberings whose translations the sample annihilates. That is tested first, since it needs no long array."""
     count = A.shape[0]
     for size in _SIZES:
@@ -79,9 +86,8 @@ def _candidates(A: sparse.csr_array, rows: np.ndarray, sample: sparse.csr_array)
             yield Nodes.interleaved(count, size)
         if count % size == 0 and _annihilates(sample, sample.indices // (count // size), size):
             yield Nodes.stacked(count, size)
-    own, following = (_signatures(A[chosen]) for chosen in (rows, np.minimum(rows + 1, count - 1)))
-    if np.mean(own == following) > 1 / 3:
-        nodes = _by_pattern(A)
+    if repeats_patterns:
+        nodes = _by_pattern(A.tocsr())
         if nodes.size in _SIZES and _annihilates(sample, nodes.components[sample.indices], nodes.size):
             yield nodes
 
@@ -100,11 +106,11 @@ def _couples_components(nodes: Nodes, rows: np.ndarray, sample: sparse.csr_array
     return bool(np.median(np.bincount(row, sizes * crosses) / np.bincount(row, sizes)) > _COUPLED)
 
 
-def _fills_blocks(nodes: Nodes, rows: np.ndarray, A: sparse.csr_array) -> bool:
+def _fills_blocks(nodes: Nodes, rows: np.ndarray, A: RowBlocks) -> bool:
     """For the nodes of some of these rows. The diagonal blocks are left out, since a row reaches those beside it."""
     few = rows[:: max(len(rows) // _SAMPLED_NODES, 1)]
     members = np.flatnonzero(np.isin(nodes.of_row, nodes.of_row[few]))
-    sample = A[members]
+    sample = A.rows(members)
     own = nodes.of_row[members][rows_of_entries(sample)]
     other = nodes.of_row[sample.indices]
     blocks = (own * A.shape[0] + other)[own != other]
@@ -127,10 +133,25 @@ def _by_pattern(A: sparse.csr_array) -> Nodes:
     size = int(np.bincount(np.bincount(run)[run]).argmax())
     components = (np.arange(len(run)) - np.flatnonzero(starts_run)[run]) % size
     of_row = np.cumsum(components == 0) - 1
-    is_whole = np.bincount(of_row)[of_row] == size
+    nodes = Nodes(of_row, components, size)
     if size in _SIZES:
-        # A row of an incomplete node has the component whose neighbours balance its diagonal.
-        known = Nodes(of_row, components, size).translations() * is_whole[:, None]
-        pull = (A[~is_whole] @ known) * np.sign(A.diagonal()[~is_whole, None])
-        components[~is_whole] = pull.argmin(axis=1)
-    return Nodes(of_row, components, size)
+        _mend_components(A, nodes)
+    return nodes
+
+
+def _mend_components(A: sparse.csr_array, nodes: Nodes) -> None:
+    """A row of an incomplete node has the component whose neighbours balance its diagonal.
+
+    The first pass trusts only whole nodes. Later ones reach the edges and corners, which may have none beside them.
+    """
+    is_whole = np.bincount(nodes.of_row)[nodes.of_row] == nodes.size
+    rows = np.flatnonzero(~is_whole)
+    incomplete = A[rows]
+    row = rows_of_entries(incomplete)
+    is_other_node = nodes.of_row[incomplete.indices] != nodes.of_row[rows][row]
+    pulls = with_values(incomplete, -incomplete.data * np.sign(A.diagonal()[rows])[row] * is_other_node)
+    known = nodes.translations() * is_whole[:, None]
+    for _ in range(_MENDING_PASSES):
+        by_component = pulls @ known
+        nodes.components[rows] = by_component.argmax(axis=1)
+        known[rows] = np.eye(nodes.size)[nodes.components[rows]] * by_component.any(axis=1)[:, None]

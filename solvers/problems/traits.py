@@ -181,7 +181,12 @@ class _Inspection:
         has_none = self._diagonal == 0
         constant = has_none.astype(np.float64) if has_none.any() else np.ones(len(has_none))
         sides = [(self._A, self._sizes)] + [(self._A.T, self._sizes.T)] * (not symmetric)
-        return any((np.abs(A @ constant) <= _CANCELLED * (sizes @ constant)).all() for A, sizes in sides)
+        for A, sizes in sides:
+            terms = sizes @ constant
+            # Empty rows or columns are a fault of another kind.
+            if terms.any() and (np.abs(A @ constant) <= _CANCELLED * terms).all():
+                return True
+        return False
 
     def _groups(self) -> dict[str, Any]:
         A = self._A

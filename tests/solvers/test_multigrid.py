@@ -112,7 +112,9 @@ def test_nodes_are_found_in_any_numbering(dimension, n, numbering):
     A, _, components = equations.elasticity(n * (4 - dimension), dimension, **options)
     order = np.argsort(components, kind="stable") if numbering == "stacked" else np.arange(len(components))
     nodes = find_nodes(A[order][:, order].sorted_indices())
-    assert nodes.size == dimension and np.mean(nodes.components == components[order]) > 0.98
+    # On the edges where planes of symmetry meet, a component is only a guess.
+    least = 0.95 if numbering == "sliding" else 1
+    assert nodes.size == dimension and np.mean(nodes.components == components[order]) >= least
 
 
 def test_scalar_problems_have_no_nodes():

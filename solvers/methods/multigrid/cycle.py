@@ -98,7 +98,7 @@ class Multigrid(Relaxation):
         A = self.A
         size = self.config.block_size or self.context.hints_for(A).block_size
         if size is None:
-            return None if A.is_generated else find_nodes(A.source_matrix, constant_of(A))
+            return None if A.is_generated else find_nodes(A.host.blocks, constant_of(A))
         if A.rows % size:
             raise self.refusal(f"has a block size of {size}, which does not divide its matrix's {A.rows:,} rows.")
         return Nodes.interleaved(A.rows, size) if size > 1 else None
