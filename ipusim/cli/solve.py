@@ -68,6 +68,9 @@ def solve(
     partition: Partition = None,
     solution: Annotated[str | None, option("Output", metavar="FILE.npy|.mtx", help="Save the solution.")] = None,
     as_json: Annotated[bool, option("Output", "--json", help="Print the summary as one JSON object.")] = False,
+    like_graphene: Annotated[
+        bool, typer.Option("--like-graphene", help="Order rows, count sweeps and restart as Graphene does.")
+    ] = False,
     plugins: Plugins = None,
     *,
     options: RunOptions,
@@ -85,6 +88,8 @@ def solve(
     load_plugins(plugins)
     settings = problem_config(config, matrix, poisson, rhs, x0, read_as)
     settings = with_hints(settings, block_size, near_null_space, null_space, fields)
+    if like_graphene:
+        settings = settings.model_copy(update={"like_graphene": True})
     if solution is not None:
         _refuse_to_overwrite(
             solution,

@@ -94,6 +94,7 @@ class RunConfig(Options):
     scaling: Literal["none", "equilibrate", "match"] = option(
         "none", "Scale rows and columns by powers of two; match also permutes large entries onto the diagonal."
     )
+    like_graphene: bool = option(False, "Order rows, share out workers, count sweeps and restart as Graphene does.")
     least_squares: bool = option(False, "Minimise ||b - A x|| for a square matrix too, as for any other shape.")
     row_scaled_tolerance: Tolerance = option(
         0, "The relative residual must be at most this too when each row is divided by its own size. 0 is off."

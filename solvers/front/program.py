@@ -17,6 +17,7 @@ from ..methods.context import Context, Lane
 from ..methods.logs import Observer
 from ..methods.nest import Nest
 from ..operators.columns import joined, parts
+from ..operators.interior_first import InteriorFirst
 from ..operators.matrix import Matrix
 from ..operators.storage import Updates
 from ..problems.hints import Hints
@@ -60,12 +61,14 @@ class SolveProgram:
         self.nest: Nest | None = None
         with Program(config.tiles, system.machine) as self.program:
             changeable = demands.reusable and isinstance(system.tiled, TiledCsr)
-            self.matrix = Matrix.of("A", system.tiled, changeable, system.scaling)
+            kind = InteriorFirst if config.like_graphene else Matrix
+            self.matrix = kind.of("A", system.tiled, changeable, system.scaling)
             if config.solver is None or config.benchmark == "spmv":
                 self.vectors = self._to_device(cases)
                 x = self.matrix @ self._vector("x", demands.product_type)
             else:
                 context = Context(scalar(False), changeable=changeable, observer=demands.observer, hints=demands.hints)
+                context.like_graphene = config.like_graphene
                 if demands.is_complex and system.scaling.row_order is None:
                     context.complex_matrix = self.matrix
                 self.nest = Nest(config.solver, self.matrix, context)

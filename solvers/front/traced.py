@@ -68,6 +68,7 @@ class TracedSolver:
         self._frame = Frame(A, config, keeps_units=has_plug_in(config.solver))
         self._scaled_approximation = self._frame.scaled_alike(approximation) if approximation else None
         context = Context(scalar(False), root=name, recording=history, changeable=True, hints=hints)
+        context.like_graphene = config.like_graphene
         if approximation:
             scaled = self._scaled_approximation
             context.approximations[self._frame.matrix] = scaled.matrix if scaled else approximation

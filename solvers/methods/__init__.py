@@ -6,6 +6,7 @@ from . import (
     chebyshev,
     complex_valued,
     field_split,
+    fsai,
     gauss_seidel,
     gmres,
     ilu,
@@ -16,6 +17,7 @@ from . import (
     pipelined_cg,
     refinement,
     restarter,
+    schwarz,
     single_reduction_cg,
 )
 
@@ -25,6 +27,7 @@ __all__ = [
     "chebyshev",
     "complex_valued",
     "field_split",
+    "fsai",
     "gauss_seidel",
     "gmres",
     "ilu",
@@ -35,5 +38,6 @@ __all__ = [
     "pipelined_cg",
     "refinement",
     "restarter",
+    "schwarz",
     "single_reduction_cg",
 ]

@@ -61,6 +61,8 @@ class Context:
     observer: Observer | None = None
     hints: Hints = field(default_factory=Hints)
     """What is known of the system whose solvers are being set up."""
+    like_graphene: bool = False
+    """Whether Graphene's keys have exactly the meaning that they have there."""
     complex_matrix: LinearMap | None = None
     """The matrix that is the real form of a complex one, with the two parts of each unknown on one tile."""
     lanes: Sequence[Lane] = field(init=False)

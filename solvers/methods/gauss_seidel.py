@@ -41,7 +41,8 @@ class GaussSeidel(Relaxation):
             b = self.vector("local right-hand side", b)
             A.subtract_boundary(b, x)
         local = (A.values(self.dtype).local, *A.local_index)
-        levels = levels_if(self.config.solve_multicolor, A)
+        # Graphene's sweep always runs on one worker.
+        levels = None if self.context.like_graphene else levels_if(self.config.solve_multicolor, A, self.context)
         gauss_seidel(parts(x), parts(b), self.inverse, local, A.row_order, levels, backward, self.config.omega)
 
 

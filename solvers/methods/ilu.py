@@ -18,11 +18,14 @@ from ipusim.dsl import (
     while_,
     worker_range,
 )
+from ipusim.dsl.program import current
 
 from ..config import Multicolor, SolverConfig, option, register_solver
 from ..operators.columns import Vector, parts, scalar_type
 from ..operators.products import load, minus_products, store
+from ..operators.storage import Updates
 from ..tiling.patterns import Rows
+from .fill import Filled
 from .levels import MULTICOLOR_HELP, levels_if, visit_rows
 from .pivots import halt_on_zero_pivot
 from .probe import fill_erratically
@@ -41,7 +44,7 @@ _MAX_TRIES = 13
 
 @register_solver("ILU")
 class ILU(Correction):
-    """M = L U, where L and U have the pattern of A and L U equals A on that pattern.
+    """M = L U, where L and U have the pattern of A and L U equals A on that pattern. ILU(k) widens it by `Filled`.
 
     DILU changes only the diagonal, M = (D + L_A) D^-1 (D + U_A), and so stores one number a row. Both drop couplings
     to other tiles. They eliminate in the user's row order, but execute in level order, which gives the same values.
@@ -53,6 +56,7 @@ class ILU(Correction):
 
     class Config(SolverConfig):
         diagonal_based: bool = option(False, "DILU in place of ILU(0).")
+        fill_level: int = option(0, "The k of ILU(k): keep the fill that this many eliminations make.", ge=0, le=100)
         factorize_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
         solve_multicolor: Multicolor = option("auto", MULTICOLOR_HELP)
         pivots: Literal["strict", "shifted", "stable"] = option(
@@ -63,7 +67,10 @@ class ILU(Correction):
     handles_columns = True
 
     def setup(self) -> None:
-        A = self.A
+        self._filled = self._with_fill() if self.config.fill_level else None
+        self.blocks = self._filled.matrix if self._filled else self.A
+        """The matrix whose tile-local entries have the pattern of the factors."""
+        A = self.blocks
         # Float16 is enough to hold the factors, but not to compute them.
         self.real = scalar_type(self.dtype)
         self.inverse = self.vector("inverse pivots", dtype=self.real)
@@ -80,16 +87,26 @@ class ILU(Correction):
             halt_on_zero_pivot(self, failed)
 
     def correct(self, z: Vector, r: Vector) -> None:
-        A = self.A
-        levels = levels_if(self.config.solve_multicolor, A)
+        A = self.blocks
+        levels = levels_if(self.config.solve_multicolor, A, self.context)
         if self.config.diagonal_based:
             local = (A.values(self.dtype).local, *A.local_index)
             dilu_solve(parts(z), parts(r), self.inverse, local, A.lower_lengths, A.row_order, levels)
         else:
             ilu_solve(parts(z), parts(r), self.inverse, self.lower, self.upper, A.row_order, levels)
 
+    def updates(self) -> Updates:
+        if self._filled:
+            yield from self._filled.updates()
+
+    def _with_fill(self) -> Filled:
+        if self.config.diagonal_based:
+            raise self.refusal("cannot be diagonalBased and have a fillLevel. Leave one out.")
+        self.context.did_on_host("ILU's fill")
+        return Filled(self.A, self.config.fill_level, self.context.changeable, current().machine.tile_bytes)
+
     def _factorise(self, failed: Tensor, shift: Tensor | None) -> None:
-        A = self.A
+        A = self.blocks
         factorise(
             self.inverse,
             self.work,
@@ -100,7 +117,7 @@ class ILU(Correction):
             None if self.config.diagonal_based else A.ranks,
             shift,
             A.row_order,
-            levels_if(self.config.factorize_multicolor, A),
+            levels_if(self.config.factorize_multicolor, A, self.context),
             self.real,
             _NOISE[str(self.real)],
         )
@@ -109,7 +126,7 @@ class ILU(Correction):
                 pack_triangle(values, starts, self.work, A.local_index.starts, A.lower_lengths, A.row_order, upper)
 
     def _factorise_with_shifts(self, failed: Tensor) -> None:
-        A = self.A
+        A = self.blocks
         shift, raised = (A.scratch(np.minimum(A.patterns.local.counts, 1), t, "ILU shift") for t in (float32, bool_))
         shift[...] = 0
         probe = self.vector("probe") if self.config.pivots == "stable" else None
@@ -131,7 +148,7 @@ class ILU(Correction):
         self.context.record(channel, (shift > 0).astype(int32).sum(), shift.max(), failed.astype(int32).sum())
 
     def _triangle(self, name: str, rows: Rows) -> tuple[Tensor, ...]:
-        return self.A.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), *self.A.row_index(rows, name)
+        return self.blocks.scratch(rows.entry_counts, self.dtype, f"ILU {name}"), *self.blocks.row_index(rows, name)
 
 
 @codelet(kind="supervisor")

@@ -80,7 +80,8 @@ class Monitor:
         if solver.outermost and self._lane.reference is not None:
             b_norm = self._lane.reference
         self._scale = np.where(b_norm > 0, b_norm, 1)
-        self.target = self._target_for(b_norm)
+        self._b_norm = b_norm
+        self.target = self._target_for(b_norm, self._first)
         """The largest norm of the residual that meets a tolerance, if there is one."""
 
         self.iteration, self._status, self._idle, self._strikes = (scalar(0, int32) for _ in range(4))
@@ -160,6 +161,11 @@ class Monitor:
                 self.show(self._x)
                 self._x_is_new[...] = False
 
+    def judge_from_here(self) -> None:
+        """Take `relResidual` relative to the present residual, in place of the first."""
+        if self.target is not None:
+            self.target[...] = self._target_for(self._b_norm, self.residual)
+
     def lose_patience(self, iterations: Any) -> None:
         """Count an iteration that turns out fruitless as this many more."""
         self._idle += iterations
@@ -223,15 +229,15 @@ class Monitor:
             outcome.residual[...] = self.residual / self._scale
             outcome.target[...] = 0 if self.target is None else self.target
 
-    def _target_for(self, b_norm: Tensor) -> Tensor | None:
+    def _target_for(self, b_norm: Tensor, first: Tensor) -> Tensor | None:
         goal = self._solver.goal
         if goal is None:
             return None
-        target = np.maximum(goal.rel_tolerance * b_norm, goal.rel_residual * self._first)
+        target = np.maximum(goal.rel_tolerance * b_norm, goal.rel_residual * first)
         if goal.abs_tolerance:
             target = np.maximum(target, cast(goal.abs_tolerance * self._lane.unit, float32))
         if self._solver.path in self._lane.enough:
-            target = np.maximum(target, self._lane.enough[self._solver.path] * self._first)
+            target = np.maximum(target, self._lane.enough[self._solver.path] * first)
         return _MARGIN * target if self._solver.outermost else target
 
     def _settled(self) -> list[tuple[Any, Status]]:

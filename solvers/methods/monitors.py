@@ -91,6 +91,10 @@ class Monitors:
             with if_(self.active.parts[number]):
                 monitor.show(_of(x, number))
 
+    def judge_from_here(self) -> None:
+        for monitor in self._monitors:
+            monitor.judge_from_here()
+
     def lose_patience(self, iterations: Any) -> None:
         for number, monitor in enumerate(self._monitors):
             monitor.lose_patience(_of(iterations, number))

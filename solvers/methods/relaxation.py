@@ -1,5 +1,6 @@
 """The base of the stationary methods, which repeat one sweep."""
 
+import math
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -30,13 +31,27 @@ class Relaxation(IterativeSolver):
         watched = self.outermost or self.config.has_tolerance or "max_iterations" in self.config.model_fields_set
         return int(self.config.num_fixed_iterations or not watched)
 
+    @property
+    def rules(self) -> IterativeConfig:
+        """Graphene's limits count sweeps, and are looked at after each `numSweeps` of them."""
+        config = self.config
+        limits = ("min_iterations", "max_iterations") if self.context.like_graphene else ()
+        rules: IterativeConfig = config.model_copy(
+            update={name: math.ceil(getattr(config, name) / config.num_sweeps) for name in limits}
+        )
+        return rules
+
+    @property
+    def _sweeps_in_fixed_iteration(self) -> int:
+        return 1 if self.context.like_graphene and self.config.num_fixed_iterations else int(self.config.num_sweeps)
+
     def solve(self, x: Vector, b: Vector, from_zero: bool) -> None:
         if not self.fixed_iterations:
             super().solve(x, b, from_zero)
         elif self.path == self.context.root and self.context.lanes[0].on_iterate:
             self._sweeps_shown(x, cast(b, self.dtype), from_zero)
         else:
-            self._sweeps(x, cast(b, self.dtype), self.fixed_iterations * self.config.num_sweeps, from_zero)
+            self._sweeps(x, cast(b, self.dtype), self.fixed_iterations * self._sweeps_in_fixed_iteration, from_zero)
 
     def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
         b = cast(b, self.dtype)
@@ -60,7 +75,7 @@ class Relaxation(IterativeSolver):
         if from_zero:
             x[...] = 0
         with repeat(self.fixed_iterations):
-            self._sweeps(x, b, self.config.num_sweeps, from_zero=False)
+            self._sweeps(x, b, self._sweeps_in_fixed_iteration, from_zero=False)
             for lane, column in zip(self.context.lanes, parts(x), strict=True):
                 if lane.on_iterate:
                     lane.on_iterate(column)

@@ -13,6 +13,7 @@ class Restarter(IterativeSolver):
     """Run the inner solver, then up to `maxRestarts` times more, until it meets its tolerance or gains nothing.
 
     The restarter has no tolerance of its own: it takes the inner solver's, relative to the very first residual.
+    Graphene takes `relResidual` relative to the start of each run.
     """
 
     class Config(SolverConfig):
@@ -43,6 +44,8 @@ class Restarter(IterativeSolver):
 
     def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
         with monitor.loop():
+            if self.context.like_graphene:
+                monitor.judge_from_here()
             self.inner.run(x, b, from_zero=False)
             r[...] = cast(self.A.residual(x, b), r.dtype)
             monitor.check(r)
