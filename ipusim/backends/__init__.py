@@ -7,8 +7,11 @@ from ipusim.machine import Machine
 BACKENDS = ("llvm", "reference")
 
 
-def make_backend(name: str, machine: Machine, checks: bool = False) -> Backend:
-    """The backend of this name, or with `checks` the checking mode, for the tiles of a machine."""
+def make_backend(name: str, machine: Machine, checks: bool = False, threads: int = 1) -> Backend:
+    """The backend of this name, or with `checks` the checking mode, for the tiles of a machine.
+
+    The native one shares long calls among this many `threads`.
+    """
     if name not in BACKENDS:
         raise InputError(f"There is no backend '{name}'. Use {' or '.join(BACKENDS)}.")
     # Each is imported only when it is chosen, so that the others work where llvmlite does not load.
@@ -26,4 +29,4 @@ def make_backend(name: str, machine: Machine, checks: bool = False) -> Backend:
         raise RunError(
             f"llvmlite cannot be loaded ({error}). Reinstall it, or use the reference backend, which is far slower."
         ) from None
-    return LlvmBackend(machine)
+    return LlvmBackend(machine, threads)

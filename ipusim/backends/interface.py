@@ -65,15 +65,15 @@ class Launch:
 class Prepared:
     """A compiled launch.
 
-    `actions(hot)` checks the launch's indices and gives the actions that run it. They are valid until a constant
-    operand is loaded anew. A `hot` launch has run often, so actions that are faster but costly to make are likely to
-    pay.
+    `actions(heat)` checks the launch's indices and gives the actions that run it. They are valid until a constant
+    operand is loaded anew. `heat` grows with the launch's runs. At 1, actions that are faster but costly to make are
+    likely to repay.
 
     `work()` gives a row of work for each tile. Without a `tally`, it is the same for as long as the actions are valid.
     With one, it is the work of the latest call, and equal tallies mean equal work.
     """
 
-    actions: Callable[[bool], list[Action]]
+    actions: Callable[[float], list[Action]]
     work: Callable[[], np.ndarray]
     tally: np.ndarray | None = None
 

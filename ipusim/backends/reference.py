@@ -32,7 +32,7 @@ class ReferenceBackend(Backend):
             for row in range(len(launch.tiles)):
                 interpreter.run(launch.kernel.body, row)
 
-        return Prepared(lambda hot: [run], work)
+        return Prepared(lambda heat: [run], work)
 
     def _counted_launch(self, launch: Launch) -> Prepared:
         """A codelet, which counts its own work as it runs."""
@@ -45,7 +45,7 @@ class ReferenceBackend(Backend):
                 interpreter.run(counted.body, row)
                 tally[row] = interpreter.tally
 
-        return Prepared(lambda hot: [run], lambda: tally @ counted.work, tally)
+        return Prepared(lambda heat: [run], lambda: tally @ counted.work, tally)
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> Action:
         source_starts, target_starts, lengths = blocks.T

@@ -26,8 +26,12 @@ from ipusim.runtime.topology import Topology
 if TYPE_CHECKING:
     from ipusim.runtime.assembly import Site
 
-# Below this, a run tends to be over before Ray has started.
+# Below this, a run tends to be over before the actors have started.
 _RAY_BYTES = 1 << 28
+# A Ray of our own takes seconds more to start, and has only the cores that threads would use too.
+_OWN_RAY_FACTOR = 8
+# More threads than this only wait for the one that hands out the work.
+_MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,9 @@ class Engine:
 def uses_ray(executable: Executable, options: RunOptions) -> bool:
     if options["runtime"] != "auto" or asks_for_ray(options):
         return options["runtime"] != "inline"
-    return executable.data_bytes > _RAY_BYTES and usable_cores() > 1 and not options["checks"]
+    has_more_cores = may_have_a_cluster() or usable_cores() > _MAX_THREADS
+    least_bytes = _RAY_BYTES if has_more_cores else _RAY_BYTES * _OWN_RAY_FACTOR
+    return executable.data_bytes > least_bytes and usable_cores() > 1 and not options["checks"]
 
 
 def require_host_memory(data_bytes: int, options: RunOptions) -> None:
@@ -106,11 +112,12 @@ def engine_at(site: "Site", executable: Executable, options: RunOptions) -> Engi
 
 
 def engine_in_process(executable: Executable, options: RunOptions) -> Engine:
-    """One group with all tiles, which needs no leader."""
+    """One group with all tiles, which needs no leader. Unless one group was asked for, its threads use the cores."""
     tiles = range(executable.tiles)
     topology = Topology.even(executable.tiles, (0,))
     store = LocalStore()
-    assignment = Assignment(0, tiles, executable, plan_exchanges(executable, topology))
+    threads = min(usable_cores(), _MAX_THREADS) if options["groups"] is None else 1
+    assignment = Assignment(0, tiles, executable, plan_exchanges(executable, topology), threads)
     group = LocalMember[TileGroup]("The tile group")
     try:
         # The arena is given its pages only when they are touched, so asking for too many would not fail here.

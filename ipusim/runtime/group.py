@@ -39,6 +39,7 @@ class Assignment:
     tiles: range
     executable: Executable
     plans: Plans
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class TileGroup:
         self._assignment = assignment
         self._executable = assignment.executable
         self._store = store
-        self._backend = make_backend(options["backend"], self._executable.machine, options["checks"])
+        machine = self._executable.machine
+        self._backend = make_backend(options["backend"], machine, options["checks"], assignment.threads)
         self._sram = Sram(self._executable, assignment.tiles)
         self._claimed = False
         self._tables = Tables()

@@ -60,8 +60,8 @@ class ReadySuperstep:
         self._backend = backend
         self._exchange = exchange
         self._tables = tables
-        # Each phase gives its actions, for a superstep that is hot or not.
-        self._phases: list[Callable[[bool], list[Action]]] = []
+        # Each phase gives its actions, for the heat of the superstep.
+        self._phases: list[Callable[[float], list[Action]]] = []
         # Each kernel comes with the rows of the table that its work adds to.
         self._kernels: list[tuple[np.ndarray | slice, Prepared]] = []
         for phase in step.phases:
@@ -84,9 +84,9 @@ class ReadySuperstep:
     def run(self, compute_only: bool = False) -> int:
         """Gives the number of the table of its work."""
         self._runs += 1
-        hot = self._runs >= HOT_RUNS
-        if self._runs in (1, HOT_RUNS):
-            self._compute = [action for actions in self._phases for action in actions(hot)]
+        heat = self._runs / HOT_RUNS
+        if self._runs in (1, HOT_RUNS // 4, HOT_RUNS):
+            self._compute = [action for actions in self._phases for action in actions(heat)]
             self.whole = chain(self._backend, [*self._compute, *self._exchange])
         if self._runs == 1:
             self._constant_work = self._work(varying=False)
@@ -99,7 +99,7 @@ class ReadySuperstep:
         if tallies not in self._table_for_tallies:
             self._add_table(tallies)
         table = self._table_for_tallies[tallies]
-        if hot and not self._tallies:
+        if heat >= 1 and not self._tallies:
             self.settled_table = table
         return table
 
@@ -131,5 +131,5 @@ class ReadySuperstep:
         return work
 
 
-def _always(actions: list[Action]) -> Callable[[bool], list[Action]]:
-    return lambda hot: actions
+def _always(actions: list[Action]) -> Callable[[float], list[Action]]:
+    return lambda heat: actions

@@ -94,6 +94,9 @@ class PreparedSolver:
         template = options["record"] or config.profile_directory
         self._profile = SolveRecorder(template, name, rows, self.tiles) if template else None
         self._options = only(RunOptions, {**options, "record": self._profile})
+        if not self._workers.in_process:
+            # The tiles go where their data is.
+            self._options = settle(RunOptions, {**self._options, "runtime": "ray"})
         self._runner: Runner | None = None
         self._transposed: PreparedSolver | None = None
         self._escalation = self._plan()

@@ -11,6 +11,7 @@ From the top down:
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -20,6 +21,7 @@ from ipusim.backends.interface import Action, Backend, Launch, Prepared
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet, compile_codelet
 from ipusim.backends.llvm.kernels import write_module
+from ipusim.backends.llvm.threads import ThreadedChains
 from ipusim.ir.layout import expand_ranges
 from ipusim.ir.program import Copy, Variable
 from ipusim.machine import Machine
@@ -31,8 +33,9 @@ _SHORT_BLOCK = 6
 class LlvmBackend(Backend):
     """A backend whose actions are native calls."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, threads: int = 1) -> None:
         super().__init__(machine)
+        self._chain = ThreadedChains(threads).chain if threads > 1 else chain
         # By the kernel's id, and which of its arguments are constant.
         self._codelets: dict[tuple[int, ...], NativeCodelet] = {}
         # (blocks, their elements) by the id of the blocks, which are held so that no other array can take that id.
@@ -44,7 +47,7 @@ class LlvmBackend(Backend):
         if work:
             module = write_module(kernel.buffers, kernel.body, self.workers)
             call = NativeKernel(self, kernel, module).call(launch)
-            return Prepared(lambda hot: [call], work)
+            return Prepared(lambda heat: [call], work)
         key = (id(kernel), *(operand.constant for operand in launch.operands))
         if key not in self._codelets:
             self._codelets[key] = compile_codelet(self, launch)
@@ -55,8 +58,10 @@ class LlvmBackend(Backend):
         fits_32_bits = max(len(source), len(target)) < 1 << 32
         if short_blocks and fits_32_bits:
             pairs = self._elements_of(blocks)
-            return call_action(f"move{source.itemsize}", (source, target, pairs), 0, len(pairs))
-        return call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
+            call = call_action(f"move{source.itemsize}", (source, target, pairs), 0, len(pairs))
+        else:
+            call = call_action(f"copy{source.itemsize}", (source, target, blocks), 0, len(blocks))
+        return replace(call, divisible_bytes=2 * int(blocks[:, 2].sum()) * source.itemsize + blocks.nbytes)
 
     def wait(self, leader: np.ndarray, follower: np.ndarray, lead: int) -> NativeCall:
         return call_action("wait", (leader, follower, self.cancelled), lead, 0)
@@ -65,7 +70,7 @@ class LlvmBackend(Backend):
         return NativeCall(action_address("post"), counter, 0, 0)
 
     def chain(self, actions: Sequence[Action]) -> Callable[[], None]:
-        return chain(cast(Sequence[NativeCall], actions))
+        return self._chain(cast(Sequence[NativeCall], actions))
 
     def forget(self, variable: Variable) -> None:
         for codelet in self._codelets.values():

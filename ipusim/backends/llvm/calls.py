@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class NativeCall:
     """The address of a native function, and its arguments, as `frames.py` describes them.
 
     `holds` keeps alive the code and all that the frame points to. `failure` makes the error for a failed check.
+
+    If its rows can run in any order and at once, `divisible_bytes` is the data that they work on. It can then be cut at
+    multiples of `stride`, and where parts cannot share a frame, `call_for_part` makes the same call with another.
     """
 
     function: int
@@ -35,6 +38,15 @@ class NativeCall:
     last: int
     holds: object = None
     failure: Callable[[], Exception] | None = None
+    divisible_bytes: int = 0
+    stride: int = 1
+    call_for_part: Callable[[], "NativeCall"] | None = None
+
+    def divided(self, count: int) -> list["NativeCall"]:
+        units = (self.last - self.first) // self.stride
+        edges = [self.first + units * number // count * self.stride for number in range(count + 1)]
+        calls = [self, *(self.call_for_part() if self.call_for_part else self for _ in range(count - 1))]
+        return [replace(call, first=edges[number], last=edges[number + 1]) for number, call in enumerate(calls)]
 
     def __call__(self) -> None:
         chain([self])()
@@ -101,7 +113,9 @@ class NativeKernel:
             return check_failure(launch, check, tile, index, bound)
 
         frame = _addresses(arrays)
-        return NativeCall(self._function, frame, 0, len(launch.tiles), holds=(arrays, self), failure=failure)
+        # Checks and prints must come in the order of the tiles.
+        data = 0 if self._reports else sum(int(each.lengths.sum()) * each.data.itemsize for each in launch.operands)
+        return NativeCall(self._function, frame, 0, len(launch.tiles), (arrays, self), failure, divisible_bytes=data)
 
     def _print(self, number: int, tile: int, address: int) -> None:
         """What native code calls for a print. Each value is at the start of a word of its own."""

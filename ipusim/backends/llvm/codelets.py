@@ -1,13 +1,14 @@
 """A codelet in the native backend: counted on every call, or rehearsed once and then run bare."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ipusim.backends.interface import Action, Backend, Launch, LaunchKey, Prepared
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel
 from ipusim.backends.llvm.kernels import write_module
+from ipusim.backends.llvm.lanes import WIDTH
 from ipusim.backends.llvm.lockstep import form_teams, scratch_bytes, write_team_module
 from ipusim.backends.llvm.rehearsals import Rehearsal, RehearsedWork
 from ipusim.backends.llvm.row_loops import only_row_loops
@@ -55,7 +56,7 @@ class _CountingCodelet(NativeCodelet):
     def prepare(self, launch: Launch) -> Prepared:
         tally = np.zeros((len(launch.tiles), len(self._work)), np.int64)
         call = self._native.call(launch, tally)
-        return Prepared(lambda hot: [call], lambda: tally @ self._work, tally)
+        return Prepared(lambda heat: [call], lambda: tally @ self._work, tally)
 
 
 @dataclass(frozen=True)
@@ -90,14 +91,14 @@ class _RehearsedCodelet(NativeCodelet):
         self._sliced = SlicedProduct(backend, kernel, serial) if only_row_loops(serial, constant) else None
 
     def prepare(self, launch: Launch) -> Prepared:
-        return Prepared(lambda hot: self._calls(launch, hot), lambda: self._rehearse(launch).work.per_row())
+        return Prepared(lambda heat: self._calls(launch, heat), lambda: self._rehearse(launch).work.per_row())
 
     def forget(self, variable: Variable) -> None:
         self._findings = {key: findings for key, findings in self._findings.items() if variable not in key}
         if self._sliced:
             self._sliced.forget(variable)
 
-    def _calls(self, launch: Launch, hot: bool) -> list[Action]:
+    def _calls(self, launch: Launch, heat: float) -> list[Action]:
         """Each form takes the tiles that suit it, and leaves the rest to the next."""
         findings = self._rehearse(launch)
         calls: list[Action] = []
@@ -105,7 +106,7 @@ class _RehearsedCodelet(NativeCodelet):
         if len(findings.teams):
             calls.append(self._team_call(launch.only(findings.teams.reshape(-1))))
             rest = launch.only(findings.alone)
-        if self._sliced and self._sliced.repays(rest, hot):
+        if self._sliced and self._sliced.repays(rest, id(launch), heat):
             call, rest = self._sliced.take(rest)
             calls.append(call)
         calls.append(self._plain.call(rest))
@@ -117,7 +118,9 @@ class _RehearsedCodelet(NativeCodelet):
         needed = scratch_bytes(together)
         if needed > len(self._scratch):
             self._scratch = np.empty(needed, np.uint8)
-        return self._team.call(together, self._scratch)
+        team = self._team
+        call = team.call(together, self._scratch)
+        return replace(call, stride=WIDTH, call_for_part=lambda: team.call(together, np.empty(needed, np.uint8)))
 
     def _rehearse(self, launch: Launch) -> _Findings:
         key = launch.key(self._reads)

@@ -46,12 +46,19 @@ class SlicedProduct:
         # The numbers of the arguments that make up the matrix.
         self._matrix = sorted(buffer.id for buffer in matrix_buffers(body))
         self._copies: dict[LaunchKey, _Copy] = {}
+        self._sites: dict[LaunchKey, set[int]] = {}
 
-    def repays(self, launch: Launch, hot: bool) -> bool:
-        """Whether a launch should run from slices: they exist already, or are likely to repay making them."""
-        if launch.key(self._matrix) in self._copies:
+    def repays(self, launch: Launch, site: int, heat: float) -> bool:
+        """Whether a launch should run from slices: they exist already, or are likely to repay making them.
+
+        A solver multiplies by one matrix at several `site`s of its loop, so that each of those adds to the `heat`.
+        """
+        key = launch.key(self._matrix)
+        if key in self._copies:
             return True
-        return hot and self._matrix_bytes(launch).sum() >= _MIN_BYTES
+        sites = self._sites.setdefault(key, set())
+        sites.add(site)
+        return heat * len(sites) >= 1 and self._matrix_bytes(launch).sum() >= _MIN_BYTES
 
     def take(self, launch: Launch) -> tuple[NativeCall, Launch]:
         """A call for those tiles of a rehearsed launch that suit, and the launch of the rest."""
@@ -88,7 +95,7 @@ class SlicedProduct:
         """The slices of the tiles that suit. The packer runs twice: to measure all tiles, and to write those."""
         measured = np.zeros((len(launch.tiles), COLUMNS), np.int64)
         measure = self._compiled.packer.call(launch, measured)
-        measure()
+        self._backend.chain([measure])()
 
         independent = measured[:, CONFLICTS] == 0
         mostly_entries = WIDTH * measured[:, STEPS] < _MAX_PADDED * measured[:, ENTRIES]
@@ -100,5 +107,5 @@ class SlicedProduct:
         table = np.zeros_like(measured[chosen])
         table[:, ADDRESS] = memory.ctypes.data + offsets[:-1]
         write = self._compiled.packer.call(launch.only(chosen), table)
-        write()
+        self._backend.chain([write])()
         return _Copy(chosen, table, memory)
