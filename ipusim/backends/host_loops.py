@@ -23,12 +23,14 @@ fits in 64 bits and in the array that it is stored in.
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 _SCALAR_TYPES = {"int": ctypes.c_int64, "float": ctypes.c_double, "bool": ctypes.c_bool, "none": None}
+_compiling = threading.Lock()
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +38,10 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        native = _native(function, tuple(map(_type_of, arguments)))
+        types = tuple(map(_type_of, arguments))
+        # Threads that come at once would each compile it.
+        with _compiling:
+            native = _native(function, types)
         return native(*arguments)
 
     return call

@@ -17,6 +17,8 @@ __all__ = ["main"]
 def build_app() -> typer.Typer:
     # Collecting garbage on the way out would take a seventh of a small solve's time.
     atexit.register(gc.freeze)
+    # Importing and tracing make many objects that live on, and searching them for garbage takes a tenth of that time.
+    gc.set_threshold(50_000)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for commands in (solve, report, fit, dump, sweep, reprice, schema, jobs, doctor, validate):

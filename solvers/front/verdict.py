@@ -59,9 +59,9 @@ class Judge:
             iterations = 0
 
         b = case.b
-        guess = self._answer(case.x0, b)
         x = self.readout.vector(stored, column)
         answer = self._answer(self.null_space.shortest(x) if self.null_space else x, b)
+        guess = self._answer(case.x0, b) if np.any(case.x0) else _Answer(0.0, answer.residual.at_zero)
         solved_on_tiles = status == Status.CONVERGED and np.any(stored)
         largest = safe_norm(np.asarray(answer.x), np.inf)
         out_of_range = solved_on_tiles and not np.finfo(float).tiny <= largest < np.inf

@@ -82,13 +82,6 @@ class RowBlocks(ABC):
         """All of it, in this process."""
         return self.block(0) if self.count == 1 else self.rows(np.arange(self.shape[0]))
 
-    def row_sums(self, number: int, factor: float) -> np.ndarray:
-        """A block's part of the product with a vector that has `factor` everywhere."""
-        block = self.block(number)
-        sums = np.empty(block.shape[0])
-        _sum_rows(block.indptr, block.data, float(factor), sums)
-        return sums
-
     def sample(self) -> sparse.csr_array:
         """The square part of the middle block, from which the kind of a large matrix is judged."""
         middle = self.count // 2
@@ -182,6 +175,13 @@ def blocks_of(A: "sparse.csr_array | Poisson | RowBlocks", workers: Workers = TH
         return whole
     held = [workers.hold(whole.block(number)) for number in range(whole.count)]
     return HeldBlocks(whole.shape, whole.nnz, whole.bounds, workers, held)
+
+
+def row_sums(block: sparse.csr_array, factor: float) -> np.ndarray:
+    """The product with a vector that has `factor` everywhere."""
+    sums = np.empty(block.shape[0])
+    _sum_rows(block.indptr, block.data, float(factor), sums)
+    return sums
 
 
 def _times(A: RowBlocks, x: Held[np.ndarray], number: int) -> np.ndarray:

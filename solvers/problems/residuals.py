@@ -1,36 +1,22 @@
-"""Residuals of the user's system, with a bound on their own rounding errors.
-
-In floating point, b - A x can come out as 0 where it is far from that: if x is 1e16, the products swallow b. So a
-verdict rests on |r| + e, where r is computed in the host's widest type and e is the standard bound on the error of a
-sum of m products, (m + 1) eps (|b| + |A| |x|) (Higham, "Accuracy and stability of numerical algorithms", 3.1). Where e
-is not negligible, rows are computed again in exact fractions.
-
-This is a stage: each block of rows gives only the norms of its part.
-"""
+"""The true residual of the user's system, as a stage in which each block of rows gives only the norms of its part."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ipusim.runtime.stages import Held
 
-from .blocks import RowBlocks, blocks_of, unchecked_csr
+from .blocks import RowBlocks, blocks_of, row_sums
+from .row_residuals import bounds_and_terms
 from .sources import HostMatrix, HostVector, RowSums
 
 _WIDE = np.longdouble
-_EPSILON = np.finfo(_WIDE).eps
-# Wide copies are made for this many entries or elements at a time.
+# Temporary copies are made for this many elements at a time.
 _STRETCH = 1 << 17
-# An error bound below this share of the residual is left as it is.
-_NEGLIGIBLE = 1e-3
-# Fractions take about 5 microseconds for each entry.
-_MAX_EXACT_ENTRIES = 20_000
 # Covers the rounding of the norms and of their quotient.
 _UPWARDS = 1 + 2.0**-44
 
@@ -75,14 +61,19 @@ class Residual:
     terms: Norms
     scaled_bounds: Norms
     scaled_b: Norms
-    is_b: bool
+    is_b: bool = False
     """Whether the residual is b itself, so that the ratio is exactly 1."""
 
     @staticmethod
     def joined(parts: Sequence["Residual"]) -> "Residual":
         names = "bounds", "b", "terms", "scaled_bounds", "scaled_b"
-        norms = {name: Norms.joined([getattr(part, name) for part in parts]) for name in names}
-        return Residual(**norms, is_b=all(part.is_b for part in parts))
+        norms: dict[str, Any] = {name: Norms.joined([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], **norms)
+
+    @property
+    def at_zero(self) -> "Residual":
+        """That of x = 0 in the same system."""
+        return replace(self, bounds=self.b, terms=self.b, scaled_bounds=self.scaled_b, is_b=True)
 
     @property
     def is_finite(self) -> bool:
@@ -113,9 +104,10 @@ def residual_of(A: HostMatrix, x: np.ndarray | float, b: HostVector, row_sizes: 
     """`row_sizes` are the powers of two by which the scaled norms divide the rows."""
     blocks = blocks_of(A)
     workers = blocks.workers
-    held_x = workers.hold(x) if np.any(x) else None
+    held_x = workers.hold(np.ascontiguousarray(np.broadcast_to(x, A.shape[1]), np.float64))
     work = partial(_of_block, blocks, held_x, workers.hold(b), workers.hold(row_sizes))
-    return Residual.joined(workers.ask("check the residual", work, blocks.count))
+    residual = Residual.joined(workers.ask("check the residual", work, blocks.count))
+    return residual if np.any(x) else residual.at_zero
 
 
 def safe_norm(vector: np.ndarray, order: float = 2) -> float:
@@ -125,69 +117,25 @@ def safe_norm(vector: np.ndarray, order: float = 2) -> float:
 
 
 def _of_block(
-    A: RowBlocks,
-    held_x: Held[np.ndarray | float] | None,
-    held_b: Held[HostVector],
-    row_sizes: Held[np.ndarray | None],
-    number: int,
+    A: RowBlocks, x: Held[np.ndarray], held_b: Held[HostVector], row_sizes: Held[np.ndarray | None], number: int
 ) -> Residual:
-    """With no x, it is 0."""
+    block = A.block(number)
     span = A.span(number)
     whole_b = held_b.get()
+    if isinstance(whole_b, RowSums):
+        b = row_sums(block, whole_b.c)
+    else:
+        b = np.ascontiguousarray(np.broadcast_to(whole_b, A.shape[0])[span], np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        if isinstance(whole_b, RowSums):
-            b = A.row_sums(number, whole_b.c)
-        else:
-            b = np.broadcast_to(whole_b, A.shape[0])[span]
-        sizes_of_b = bounds = terms = np.abs(b)
-        if held_x:
-            bounds, terms = _bounds_and_terms(A.block(number), np.broadcast_to(held_x.get(), A.shape[1]), b)
+        bounds, terms = bounds_and_terms(block, x.get(), b)
         scaled = plain = Norms.of(bounds), Norms.of(b)
         if (exponents := row_sizes.get()) is not None:
             factors = np.ldexp(_WIDE(1), -exponents[span])
             scaled = Norms.of(factors * bounds), Norms.of(factors * b)
-        return Residual(*plain, Norms.of(terms), *scaled, is_b=np.array_equal(bounds, sizes_of_b))
-
-
-def _bounds_and_terms(block: sparse.csr_array, x: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # Only the stretch of x that the block reads is widened.
-    lowest = block.indices.min(initial=len(x) - 1)
-    wide = x[lowest : block.indices.max(initial=lowest) + 1].astype(_WIDE)
-    magnitudes = np.abs(wide)
-    sizes = np.empty(len(b), _WIDE)
-    terms = np.empty(len(b), _WIDE)
-    edges = np.searchsorted(block.indptr, np.arange(_STRETCH, block.nnz, _STRETCH))
-    for first, end in zip([0, *edges], [*edges, len(b)], strict=True):
-        starts = block.indptr[first : end + 1]
-        entries = slice(starts[0], starts[-1])
-        arrays = block.data[entries].astype(_WIDE), block.indices[entries] - lowest, starts - starts[0]
-        stretch = unchecked_csr(*arrays, (end - first, len(wide)))
-        sizes[first:end] = np.abs(b[first:end] - stretch @ wide)
-        np.abs(stretch.data, out=stretch.data)
-        terms[first:end] = np.abs(b[first:end]) + stretch @ magnitudes
-    errors = (np.diff(block.indptr) + 2) * (_EPSILON * terms + np.finfo(_WIDE).smallest_normal)
-    bounds = sizes + errors
-    if not Norms.of(errors).two <= _NEGLIGIBLE * Norms.of(sizes).two and np.isfinite(wide).all():
-        _make_exact(bounds, errors, block, x, b)
-    return bounds, terms
+        return Residual(*plain, Norms.of(terms), *scaled)
 
 
 def _rounded_up(value: np.longdouble) -> float:
     with np.errstate(over="ignore"):
         rounded = float(value * _UPWARDS)
     return math.nextafter(rounded, math.inf) if value else 0.0
-
-
-def _make_exact(bounds: np.ndarray, errors: np.ndarray, A: sparse.csr_array, x: np.ndarray, b: np.ndarray) -> None:
-    """Replace the bounds of the rows whose `errors` are largest, as far as the budget goes."""
-    # Where the budget covers but a small share of the rows, it would not change the norm, unless they stand out.
-    rows = np.flatnonzero(errors > _NEGLIGIBLE * errors.max()) if A.nnz > _MAX_EXACT_ENTRIES else np.arange(len(b))
-    if np.diff(A.indptr)[rows].sum() > _MAX_EXACT_ENTRIES:
-        return
-    for row in rows.tolist():
-        entries = slice(A.indptr[row], A.indptr[row + 1])
-        pairs = zip(A.data[entries].tolist(), x[A.indices[entries]].tolist(), strict=True)
-        exact = abs(Fraction(b[row]) - sum(Fraction(value) * Fraction(unknown) for value, unknown in pairs))
-        if exact < np.finfo(np.float64).max:
-            nearest = float(exact)
-            bounds[row] = min(bounds[row], nearest if nearest >= exact else math.nextafter(nearest, math.inf))

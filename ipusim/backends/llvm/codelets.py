@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ipusim.backends.interface import Action, Backend, Launch, LaunchKey, Prepar
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.backends.llvm.lanes import WIDTH
-from ipusim.backends.llvm.lockstep import form_teams, scratch_bytes, write_team_module
+from ipusim.backends.llvm.lockstep import form_teams, scratch_bytes, team_writer
 from ipusim.backends.llvm.rehearsals import Rehearsal, RehearsedWork
 from ipusim.backends.llvm.row_loops import only_row_loops
 from ipusim.backends.llvm.serial import serialize
@@ -83,8 +84,9 @@ class _RehearsedCodelet(NativeCodelet):
         module = write_module(kernel.buffers, split.performance, backend.workers, burst=1 if many_tiles else 0)
         self._plain = NativeKernel(backend, kernel, module)
 
-        team_module = write_team_module(kernel, split, backend.workers) if many_tiles else None
-        self._team = NativeKernel(backend, kernel, team_module) if team_module else None
+        # Most matrices have no two tiles alike, so this form is written only once a team turns up.
+        writer = team_writer(kernel, split, backend.workers) if many_tiles else None
+        self._team = cache(lambda: NativeKernel(backend, kernel, writer())) if writer else None
         self._scratch = np.zeros(0, np.uint8)
 
         serial = serialize(split.performance, backend.workers)
@@ -118,7 +120,7 @@ class _RehearsedCodelet(NativeCodelet):
         needed = scratch_bytes(together)
         if needed > len(self._scratch):
             self._scratch = np.empty(needed, np.uint8)
-        team = self._team
+        team = self._team()
         call = team.call(together, self._scratch)
         return replace(call, stride=WIDTH, call_for_part=lambda: team.call(together, np.empty(needed, np.uint8)))
 

@@ -4,6 +4,8 @@ The team's own arrays are interleaved into scratch memory, element by element, a
 afterwards. In between, one index load and one branch serve all its tiles. No tile's arithmetic changes.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ipusim.backends.interface import Launch
@@ -49,8 +51,8 @@ def form_teams(models: np.ndarray) -> np.ndarray:
     return np.asarray(teams[np.argsort(teams[:, 0])])
 
 
-def write_team_module(kernel: Kernel, split: Rehearsed, workers: int) -> Module | None:
-    """The form of a kernel that runs teams. Its launch lists their tiles in order, and its tally is scratch memory.
+def team_writer(kernel: Kernel, split: Rehearsed, workers: int) -> Callable[[], Module] | None:
+    """What writes the form of a kernel that runs teams: its launch lists their tiles, and its tally is scratch memory.
 
     None unless the kernel follows index arrays, and does only arithmetic that fits lanes on its tiles' own data.
     """
@@ -70,7 +72,7 @@ def write_team_module(kernel: Kernel, split: Rehearsed, workers: int) -> Module 
         return None
     if not all(buffer.dtype in WORDS for buffer in own) or not all(map(suits, statements)):
         return None
-    return _TeamFunction(kernel.buffers, own, lanes).module(serialize(split.performance, workers))
+    return lambda: _TeamFunction(kernel.buffers, own, lanes).module(serialize(split.performance, workers))
 
 
 def scratch_bytes(launch: Launch) -> int:
