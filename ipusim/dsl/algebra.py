@@ -43,7 +43,7 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
 
 def norm(x: Tensor, ord: float | None = 2, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The 1-, 2- or infinity-norm of all elements, or of the vectors along `axis`."""
-    values = x if x.dtype.is_float and x.dtype.itemsize > 2 else x.astype(float)
+    values = x._at_least_float32()
     result: Tensor
     if ord in (2, None):
         result = x._apply("sqrt", values.sum_of_squares(axis, keepdims=keepdims))
@@ -58,15 +58,13 @@ def concatenate(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None =
     """Join tensors along an axis. Unless `mapping` is given, each element stays on its tile."""
     parts = [part if isinstance(part, Tensor) else tensor(part, type_beside(part, *tensors)) for part in tensors]
     starts = offsets_of(np.array([part.size for part in parts], np.int64))
+    # The parts' elements are numbered one after another. Joining those numbers shows where each element goes.
+    numbered = [start + np.arange(part.size).reshape(part.shape) for start, part in zip(starts, parts, strict=False)]
     try:
-        origin = np.concatenate(
-            [s + np.arange(p.size).reshape(p.shape) for s, p in zip(starts, parts, strict=False)], axis
-        )
+        origin = np.concatenate(numbered, axis)
     except ValueError as error:
         raise refuse(f"cannot join shapes {[part.shape for part in parts]}: {error}.") from None
-    dtype = parts[0].dtype
-    for part in parts:
-        dtype = promote(dtype, part.dtype)
+    dtype = functools.reduce(promote, (part.dtype for part in parts))
     parts = [part if part.dtype is dtype else part.astype(dtype) for part in parts]
     if mapping is None and all(part._is_replicated for part in parts):
         layout = Layout.everywhere(origin.size)
@@ -75,7 +73,8 @@ def concatenate(tensors: Sequence[Any], axis: int = 0, mapping: Mapping | None =
         layout = Layout.from_owners(owners[origin.reshape(-1)])
     else:
         layout = layout_of(mapping, origin.shape)
-    joined, places = declare("concatenate", dtype, layout, origin.shape), np.argsort(origin, axis=None, kind="stable")
+    joined = declare("concatenate", dtype, layout, origin.shape)
+    places = np.argsort(origin, axis=None, kind="stable")
     pieces = zip(parts, np.split(places, starts[1:-1]), strict=True)
     current()._emit(Exchange(tuple(element_copy(p._variable, p._elements(), joined, to) for p, to in pieces)))
     return Tensor(joined)
@@ -127,14 +126,20 @@ def _plan(source: Tensor, target: Tensor, reads: np.ndarray, writes: np.ndarray,
             raise refuse(
                 f"block {outside[0]} covers elements {start} to {start + length}; '{side.name}' has {side.size}."
             )
-    order = np.flatnonzero(lengths)[np.argsort(writes[lengths > 0], kind="stable")]
-    reads, writes, lengths = reads[order], writes[order], lengths[order]
+    filled = np.flatnonzero(lengths)
+    order = filled[np.argsort(writes[filled], kind="stable")]
+    reads = reads[order]
+    writes = writes[order]
+    lengths = lengths[order]
     ends = writes + lengths
     if np.any(writes[1:] < ends[:-1]):
         raise refuse(f"two blocks write the same element of '{target.name}'.")
-    same = source._storage == target._storage
-    if same and np.any(np.searchsorted(ends, reads, side="right") < np.searchsorted(writes, reads + lengths)):
-        raise refuse(f"one exchange both reads and writes an element of '{target.name}'. Copy from another tensor.")
+    if source._storage == target._storage:
+        # A read overlaps a write if more writes start before its end than have ended by its start.
+        ended = np.searchsorted(ends, reads, side="right")
+        started = np.searchsorted(writes, reads + lengths)
+        if np.any(ended < started):
+            raise refuse(f"one exchange both reads and writes an element of '{target.name}'. Copy from another tensor.")
     origin, destination = source._storage, target._storage
     if origin.layout.order is None and destination.layout.order is None:
         return Blocks.plan(origin.layout, destination.layout, reads, writes, lengths)

@@ -127,7 +127,8 @@ def repeat(count: Any) -> Iterator[Tensor]:
     >>> int(ipu.run(program)["total"])
     10
     """
-    if not (count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)):
+    is_integer = count.dtype.is_integer if isinstance(count, View) else isinstance(count, int | np.integer)
+    if not is_integer:
         raise refuse(f"a repeat count is an integer, not {count!r}.")
     program = current()
     bindings = Bindings()
@@ -168,39 +169,30 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(body)
     def call(*args: Any, **options: Any) -> Any:
-        program, given = current(), [*args, *options.values()]
-        tensors = [value for value in given if isinstance(value, Tensor)]
-        key = (call, tuple(options), *map(_signature, given), *map(_identity, _captured(body)))
+        program = current()
         if sum(block.kind == "function" for block in program._blocks) > _MAX_NESTING:
             raise refuse("a @function cannot call itself without end, since every call is traced. Use while_.")
+        given = [*args, *options.values()]
+        key = (call, tuple(options), *map(_signature, given), *map(_identity, _captured(body)))
         traced = program._memo.get(key)
         if traced is None or any(block.closed for block in traced.outside):
-            traced = program._memo[key] = _Traced(body, args, options)
-        shared = [tensor._variable for tensor in tensors]
-        for position, (parameter, argument) in enumerate(zip(traced.parameters, tensors, strict=True)):
-            others = {*shared[:position], *shared[position + 1 :]}
-            if (parameter in traced.written and shared[position] in others | traced.touched) or (
-                shared[position] in traced.written
-            ):
-                raise refuse(f"'{argument.name}' reaches this function in two ways, and is written. Pass a .copy().")
-            Tensor(parameter)[...] = argument
-        program._blocks[-1].used |= traced.outside
-        program._emit(Call(traced.number))
-        for parameter, argument in zip(traced.parameters, tensors, strict=True):
-            if parameter in traced.written:
-                argument[...] = Tensor(parameter)
-        return _each(traced.result, lambda value: Tensor(value).copy() if isinstance(value, Variable) else value)
+            traced = _Traced(body, args, options)
+            program._memo[key] = traced
+        return traced.call([value for value in given if isinstance(value, Tensor)])
 
     return call
 
 
 class _Traced:
+    """A function's steps for one kind of arguments. `outside` has the enclosing blocks whose tensors it uses."""
+
     def __init__(self, body: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
         program = current()
         self.parameters: list[Variable] = []
         # The key holds these by identity, so they must stay alive.
         self.held = args, options, _captured(body)
-        outer_stage, program._stage = program._stage, ()
+        outer_stage = program._stage
+        program._stage = ()
         try:
             with program._block("function") as block:
                 result = body(*map(self._parameter, args), **{k: self._parameter(v) for k, v in options.items()})
@@ -214,12 +206,34 @@ class _Traced:
         self.number = len(program._graph.functions)
         program._graph.functions.append(block.steps)
 
+    def call(self, arguments: list[Tensor]) -> Any:
+        """Copy the arguments in, run the steps, and copy out the results and the arguments that were written."""
+        program = current()
+        self._refuse_aliases(arguments)
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            Tensor(parameter)[...] = argument
+        program._blocks[-1].used |= self.outside
+        program._emit(Call(self.number))
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            if parameter in self.written:
+                argument[...] = Tensor(parameter)
+        return _each(self.result, lambda value: Tensor(value).copy() if isinstance(value, Variable) else value)
+
+    def _refuse_aliases(self, arguments: list[Tensor]) -> None:
+        """The function works on copies, so a write through one name would not show through another."""
+        variables = [argument._variable for argument in arguments]
+        for parameter, argument, variable in zip(self.parameters, arguments, variables, strict=True):
+            has_another_name = variables.count(variable) > 1 or variable in self.touched
+            if (parameter in self.written and has_another_name) or variable in self.written:
+                raise refuse(f"'{argument.name}' reaches this function in two ways, and is written. Pass a .copy().")
+
     def _parameter(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
-        self.parameters.append(current()._variable(value.name, value.dtype, value._layout(), value.shape))
-        self.parameters[-1].parameter = True
-        return Tensor(self.parameters[-1])
+        variable = current()._variable(value.name, value.dtype, value._layout(), value.shape)
+        variable.parameter = True
+        self.parameters.append(variable)
+        return Tensor(variable)
 
 
 def _captured(body: Any) -> list[Any]:
@@ -231,15 +245,19 @@ def _signature(value: Any) -> Any:
 
 
 def _identity(value: Any) -> Any:
+    """A key that changes when a plain value does, or when a name is given another object."""
     if isinstance(value, tuple | list):
         return tuple(map(_identity, value))
     return repr(value) if isinstance(value, int | float | str) else id(value)
 
 
 def _each(result: Any, change: Callable[[Any], Any]) -> Any:
+    """A result of nested tuples and dictionaries, with `change` applied to each leaf."""
     if isinstance(result, dict):
         return {key: _each(value, change) for key, value in result.items()}
-    return tuple(_each(value, change) for value in result) if isinstance(result, tuple | list) else change(result)
+    if isinstance(result, tuple | list):
+        return tuple(_each(value, change) for value in result)
+    return change(result)
 
 
 def _steering(value: Any, dtype: DType) -> Variable:

@@ -30,14 +30,16 @@ def tensor(
 
     An array keeps its type; Python's floats and ints become float32 and int32. A `Source` needs `dtype` and `shape`.
     """
-    program, element = current(), None if dtype is None else element_type(dtype)
+    program = current()
+    element = None if dtype is None else element_type(dtype)
     if isinstance(data, View):
         raise refuse(f"'{data.name}' is a tensor already. Use its .copy(), .astype(), .remap() or .to_tiles().")
     if isinstance(data, Source):
         if element is None or shape is None:
             raise refuse("a tensor made from a Source needs dtype= and shape=.")
         variable = program._variable(name, element, layout_of(mapping, as_shape(shape)), as_shape(shape))
-        variable.pinned, program._graph.initial[variable] = True, data
+        variable.pinned = True
+        program._graph.initial[variable] = data
     else:
         array = host_array(data, element)
         if shape is not None:
@@ -174,7 +176,8 @@ def input(name: str, shape: Any, dtype: DTypeLike = FLOAT32, mapping: Mapping | 
     program = current()
     _check_interface("input", name, program._graph.inputs)
     variable = program._variable(name, element_type(dtype), layout_of(mapping, as_shape(shape)), as_shape(shape))
-    variable.pinned, program._graph.inputs[name] = True, variable
+    variable.pinned = True
+    program._graph.inputs[name] = variable
     return Tensor(variable)
 
 
@@ -187,9 +190,12 @@ def output(name: str, value: View) -> None:
     _check_interface("output", name, graph.outputs)
     if not isinstance(value, View):
         raise refuse(f"output '{name}' must be a tensor, not {type(value).__name__}.")
-    on_tiles = value._storage.space == "tile"
-    graph.outputs[name] = apply("cast", value, dtype=value.dtype) if on_tiles else value._variable
-    graph.outputs[name].name = name if on_tiles else value.name
+    if value._storage.space == "tile":
+        variable = apply("cast", value, dtype=value.dtype)
+        variable.name = name
+    else:
+        variable = value._variable
+    graph.outputs[name] = variable
 
 
 def _off_tile(space: Literal["host", "remote"], data: Any, dtype: DTypeLike | None, shape: Any, name: str) -> Variable:

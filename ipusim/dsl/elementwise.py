@@ -34,7 +34,9 @@ def apply(name: str, *values: Any, dtype: DType | None = None) -> Variable:
     result_type = _result_type(name, operands, dtype)
     precision = _precision(name, operands, dtype)
     layout = _result_layout([operand for operand in operands if isinstance(operand, View)], shape)
-    out = current()._variable(dtype and getattr(values[0], "name", None) or name, result_type, layout, shape)
+    # A converted tensor keeps its name. Any other result is named after its operator.
+    source_name = getattr(values[0], "name", None) if dtype else None
+    out = current()._variable(source_name or name, result_type, layout, shape)
     pairs = zip(values, operands, strict=True)
     reads = tuple(_read_precisely(value, operand, precision, shape, layout) for value, operand in pairs)
     current()._emit(Map(out, name, reads))
@@ -52,12 +54,15 @@ def copied(view: View) -> Variable:
 
 def assign(target: View, value: Any, elements: np.ndarray | None = None) -> None:
     """Write a value, converted and broadcast, to a view, or to the given elements of its variable."""
-    source, variable = as_input(value), target._variable
-    shape, given = target.shape if elements is None else elements.shape, _shape_of(source)
+    source = as_input(value)
+    variable = target._variable
+    shape = target.shape if elements is None else elements.shape
+    given = _shape_of(source)
     padded = (1,) * (len(given) - len(shape)) + shape
     if any(length not in (1, wanted) for length, wanted in zip(given[::-1], padded[::-1], strict=False)):
         raise refuse(f"cannot assign shape {given} to shape {shape} of '{target.name}'.")
-    if elements is None and 0 in (target._strides or ()) and np.unique(target._elements()).size < target.size:
+    may_repeat_elements = elements is None and 0 in (target._strides or ())
+    if may_repeat_elements and np.unique(target._elements()).size < target.size:
         raise refuse(f"this broadcast view of '{target.name}' is read-only. Use .copy() first.")
     _result_type("cast", [source], variable.dtype)
     precision = precision_among([variable.dtype])
@@ -65,7 +70,7 @@ def assign(target: View, value: Any, elements: np.ndarray | None = None) -> None
         current()._emit(Map(variable, "cast", (_read_precisely(value, source, precision, padded, variable.layout),)))
         return
     elements = target._elements() if elements is None else elements
-    if not (isinstance(source, View) and source.dtype is variable.dtype and source.size == elements.size):
+    if not isinstance(source, View) or source.dtype is not variable.dtype or source.size != elements.size:
         converted = current()._variable(variable.name, variable.dtype, layout_at(variable, elements), shape)
         current()._emit(Map(converted, "cast", (_read_precisely(value, source, precision, padded, converted.layout),)))
         source = View(converted)
@@ -116,8 +121,10 @@ def host_array(data: Any, dtype: DType | None = None) -> np.ndarray:
             raise refuse(f"some of these numbers do not fit in {dtype}.")
     if dtype or isinstance(data, np.ndarray | np.generic) or array.dtype.kind == "b":
         return array
-    narrow = (FLOAT32 if array.dtype.kind == "f" else INT32).encode(array)
-    return narrow if array.dtype.kind == "f" or np.array_equal(narrow, array) else array
+    if array.dtype.kind == "f":
+        return FLOAT32.encode(array)
+    narrow = INT32.encode(array)
+    return narrow if np.array_equal(narrow, array) else array
 
 
 def type_beside(data: Any, *others: Any) -> DType | None:
@@ -154,7 +161,8 @@ def _result_type(name: str, operands: list[Input], dtype: DType | None) -> DType
             builder.register(element_type(operand.dtype)) if isinstance(operand, View | np.ndarray) else operand
             for operand in operands
         ]
-        return (getattr(arithmetic, name)(atoms[0], dtype) if dtype else arithmetic(name, *atoms)).dtype
+        result: Any = getattr(arithmetic, name)(atoms[0], dtype) if dtype else arithmetic(name, *atoms)
+        return element_type(result.dtype)
     except TraceError as error:
         raise refuse(str(error)) from None
 
@@ -202,10 +210,16 @@ def _result_layout(views: list[View], shape: Shape) -> Layout:
     lead = max(spread, key=lambda view: (view.size, view._is_whole))
     if lead.size == math.prod(shape):
         return lead._layout()
-    return Layout.from_owners(np.broadcast_to(owners_of(lead._variable, lead._elements()), shape).reshape(-1))
+    owners = owners_of(lead._variable, lead._elements())
+    return Layout.from_owners(np.broadcast_to(owners, shape).reshape(-1))
 
 
 def _read(operand: Input, shape: Shape, layout: Layout) -> Read | Const | Number:
+    """How a step with this shape and layout reads an operand, which is first brought to the tiles that need it.
+
+    Where it can, broadcasting repeats elements instead of copying them. Beside the shape (4, 3), a column (4, 1) is
+    read with `repeat=3`, as a a a b b b, and a row (3,) with `period=3`, as a b c a b c.
+    """
     if isinstance(operand, Const | Number):
         return operand
     if operand.size == math.prod(shape):
@@ -214,10 +228,13 @@ def _read(operand: Input, shape: Shape, layout: Layout) -> Read | Const | Number
     varying = [axis for axis, length in enumerate(own) if length != 1]
     if not varying:
         return Read(_placed(operand, Layout.everywhere(1)), period=1)
-    first, stop = varying[0], varying[-1] + 1
+    first = varying[0]
+    stop = varying[-1] + 1
     repeat = math.prod(shape[stop:])
-    if own[first:stop] == shape[first:stop] and layout.size and layout.order is None:
-        if math.prod(shape[:first]) == 1 and not layout.replicated and layout.holds_whole_rows(repeat):
+    varies_on_adjacent_axes = own[first:stop] == shape[first:stop]
+    if varies_on_adjacent_axes and layout.size and layout.order is None:
+        is_column = math.prod(shape[:first]) == 1
+        if is_column and not layout.replicated and layout.holds_whole_rows(repeat):
             return Read(_placed(operand, Layout(layout.tiles, layout.offsets // repeat)), repeat)
         if layout.holds_whole_rows(repeat * operand.size):
             return Read(_placed(operand, Layout.everywhere(operand.size)), repeat, operand.size)

@@ -19,7 +19,8 @@ def print(template: Any = "", *values: Any, **options: Any) -> None:
     The options are those of `np.printoptions`, such as `precision`, `threshold`, `edgeitems` and `suppress`.
     """
     if not (isinstance(template, str) and values and "{" in template):
-        template, values = " ".join(["{}"] * (len(values) + 1)), (template, *values)
+        values = (template, *values)
+        template = " ".join(["{}"] * len(values))
 
     def render(arrays: Sequence[Any]) -> str:
         remaining = iter(arrays)

@@ -24,15 +24,18 @@ from ipusim.ir.types import INT32
 
 def pick(x: View, axis: int, index: View) -> tuple[Variable, Shape]:
     """A copy of `x[:, ..., index]`."""
-    chosen, shape = _checked(x, axis, index), x.shape[:axis] + x.shape[axis + 1 :]
+    chosen = _checked(x, axis, index)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
     if (blocks := _as_blocks(x, axis)) is not None:
         out = declare(x.name, x.dtype, _layout_of_part(blocks), shape)
         if math.prod(shape):
             pick_in_blocks(View(out, blocks.shape[::2]), blocks, chosen)
         return out, shape
     rows, numbers = _as_rows(_axis_first(x, axis))
-    tiles, row = rows._variable.layout.tiles, rows.shape[1]
-    offers = View(declare(x.name, x.dtype, Layout.from_counts(np.full(len(tiles), row), tiles), (len(tiles), row)))
+    tiles = rows._variable.layout.tiles
+    row = rows.shape[1]
+    one_row_each = Layout.from_counts(np.full(len(tiles), row), tiles)
+    offers = View(declare(x.name, x.dtype, one_row_each, (len(tiles), row)))
     offer_row(offers, rows, numbers, chosen)
     # A maximum passes every value on unchanged, which a sum would not do for -0.0.
     return reduce("maximum", offers, 0, False, None)[0], shape
@@ -40,7 +43,8 @@ def pick(x: View, axis: int, index: View) -> tuple[Variable, Shape]:
 
 def place(x: View, axis: int, index: View, value: Any) -> None:
     """`x[:, ..., index] = value`."""
-    chosen, shape = _checked(x, axis, index), x.shape[:axis] + x.shape[axis + 1 :]
+    chosen = _checked(x, axis, index)
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
     blocks = _as_blocks(x, axis)
     layout = Layout.everywhere(math.prod(shape)) if blocks is None else _layout_of_part(blocks)
     part = current()._variable(x.name, x.dtype, layout, shape)
@@ -52,7 +56,8 @@ def place(x: View, axis: int, index: View, value: Any) -> None:
         written, numbers = _as_rows(x)
         place_row(written, numbers, chosen, View(part, (layout.size,)))
     else:
-        place_in_blocks(written := blocks, chosen, View(part, blocks.shape[::2]))
+        written = blocks
+        place_in_blocks(written, chosen, View(part, blocks.shape[::2]))
     if written._storage != x._storage:
         scatter(written, x._variable, x._elements())
 
@@ -64,7 +69,8 @@ def _checked(x: View, axis: int, index: View) -> View:
             f"a tensor that is an index must be one integer, not {index!r}, since exchanges are planned before the "
             "program runs. Use np.where for a mask, a codelet for a tile's own data, or ipusim.ops.gather and scatter."
         )
-    length, out = x.shape[axis], View(declare("index", INT32, Layout.everywhere(1), ()))
+    length = x.shape[axis]
+    out = View(declare("index", INT32, Layout.everywhere(1), ()))
     given = View(arranged(index, Layout.everywhere(1)), ())
     message = f"the index at {caller()} is out of range for axis {axis} of '{x.name}', whose length is {length}"
     check_index(out, given, length, message)
@@ -79,7 +85,8 @@ def _as_blocks(x: View, axis: int) -> View | None:
 
 
 def _layout_of_part(blocks: View) -> Layout:
-    layout, (before, length, after) = blocks._variable.layout, blocks.shape
+    layout = blocks._variable.layout
+    (before, length, after) = blocks.shape
     if layout.replicated or not blocks.size:
         return Layout.everywhere(before * after)
     return Layout.from_owners(np.repeat(layout.owners()[:: length * after], after))
@@ -91,8 +98,10 @@ def _axis_first(x: View, axis: int) -> View:
 
 def _as_rows(x: View) -> tuple[View, View]:
     """A matrix with whole rows on each tile, and the number of each row."""
-    rows, row = in_whole_rows(x), x.size // x.shape[0]
-    numbers = constant(np.arange(x.shape[0]), INT32, Layout.from_owners(rows.layout.owners()[::row]), "row numbers")
+    rows = in_whole_rows(x)
+    row = x.size // x.shape[0]
+    beside_rows = Layout.from_owners(rows.layout.owners()[::row])
+    numbers = constant(np.arange(x.shape[0]), INT32, beside_rows, "row numbers")
     return View(rows, (x.shape[0], row)), View(numbers)
 
 

@@ -40,7 +40,8 @@ def layout_of(mapping: Mapping | None, shape: Shape) -> Layout:
         raise refuse(
             f"{mapping!r} is not a mapping. Use linear(), on_tile(t), counts(...) or another tensor's .mapping."
         )
-    layout, tiles = mapping._rule(shape), current().tiles
+    layout = mapping._rule(shape)
+    tiles = current().tiles
     if layout.size != math.prod(shape):
         raise refuse(f"the mapping places {layout.size:,} elements, but shape {shape} has {math.prod(shape):,}.")
     if len(layout.tiles) and layout.tiles[-1] >= tiles:
@@ -62,13 +63,16 @@ def linear(tiles: Iterable[int] | None = None, grain: int | None = None) -> Mapp
         raise refuse("a linear mapping needs at least one tile and a grain of at least 1.")
 
     def rule(shape: Shape) -> Layout:
-        largest = current().machine.tile_bytes // (4 * _ROWS_PER_TILE_MEMORY)
-        rows = (math.prod(shape[axis:]) for axis in range(1, len(shape)))
-        step = grain or max(next((row for row in rows if row <= largest), 1), 1)
-        size, parts = math.prod(shape), current().tiles if chosen is None else len(chosen)
-        each, extra = divmod(-(-size // step), parts)
+        step = grain or _default_grain(shape)
+        size = math.prod(shape)
+        parts = current().tiles if chosen is None else len(chosen)
+        # The first `extra` tiles get one grain more: 7 grains on 3 tiles start at 0, 3 and 5.
+        grains = -(-size // step)
+        each, extra = divmod(grains, parts)
         part = np.arange(parts + 1)
-        return Layout.from_counts(np.diff(np.minimum((part * each + np.minimum(part, extra)) * step, size)), chosen)
+        first_grains = part * each + np.minimum(part, extra)
+        starts = np.minimum(first_grains * step, size)
+        return Layout.from_counts(np.diff(starts), chosen)
 
     return Mapping(rule)
 
@@ -107,16 +111,25 @@ def intervals(parts: Iterable[tuple[int, int, int]]) -> Mapping:
         raise refuse("each interval is (tile, start, stop).")
     table = table.reshape(-1, 3)
     tiles, starts, stops = table[np.lexsort((table[:, 2], table[:, 1]))].T
-    if np.any(stops < starts) or not np.array_equal(
-        expand_ranges(starts, stops - starts), np.arange(sum(stops - starts))
-    ):
+    lengths = stops - starts
+    if np.any(lengths < 0) or not np.array_equal(expand_ranges(starts, lengths), np.arange(lengths.sum())):
         raise refuse("the intervals must cover each element exactly once, with no gap and no overlap.")
-    return Mapping(lambda shape: Layout.from_owners(np.repeat(tiles, stops - starts)))
+    return Mapping(lambda shape: Layout.from_owners(np.repeat(tiles, lengths)))
 
 
 def replicated() -> Mapping:
     """A whole copy on every tile."""
     return Mapping(lambda shape: Layout.everywhere(math.prod(shape)))
+
+
+def _default_grain(shape: Shape) -> int:
+    """The longest row, of the first axis or of a later one, that fills little of a tile as float32."""
+    longest = current().machine.tile_bytes // (4 * _ROWS_PER_TILE_MEMORY)
+    for axis in range(1, len(shape)):
+        row = math.prod(shape[axis:])
+        if row <= longest:
+            return max(row, 1)
+    return 1
 
 
 def _naturals(values: ArrayLike, what: str) -> np.ndarray:

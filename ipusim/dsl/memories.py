@@ -37,9 +37,10 @@ def copy(source: View, target: View, offset: Any = 0) -> None:
         start = operator.index(offset)
         if start < 0 or start * math.prod(small.shape[1:]) + small.size > large.size:
             raise refuse(f"{small!r} does not fit in {large!r} at row {start}.")
-    landing = (
-        target._variable if target._is_whole else declare(target.name, target.dtype, target._layout(), target.shape)
-    )
+    if target._is_whole:
+        landing = target._variable
+    else:
+        landing = declare(target.name, target.dtype, target._layout(), target.shape)
     row = math.prod(small.shape[1:])
     current()._emit(Transfer(arranged(source), landing, start, row))
     if not target._is_whole:

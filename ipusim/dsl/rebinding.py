@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ipusim.dsl.code.source import parse_statement
 from ipusim.dsl.program import Block, current, user_frame
 from ipusim.dsl.view import View
 from ipusim.errors import TraceError
@@ -36,6 +37,10 @@ class Bindings:
         self.contents = {path: _contents(value) for path, value in self.before.items()}
 
     def check(self, block: Block, steps: list[Step], repeats: bool, always_runs: bool) -> None:
+        """Refuse a name that the block has rebound, if the device would need the new binding.
+
+        It would if the value is *carried* to the next iteration, or *chosen* by whether the block runs at all.
+        """
         _refuse_jump(block)
         read = variables_read(all_steps(steps))
         read |= current()._untyped.originals(read)
@@ -43,14 +48,17 @@ class Bindings:
             old = self.before.get(path, new)
             if old is new and self.contents.get(path) in (None, _contents(new)):
                 continue
+            # A tensor of the closed block is refused when it is used, with a message of its own.
+            made_inside = isinstance(new, View) and new._block.closed
             if isinstance(old, View):
                 carried = repeats and (old._storage in read or self._read_first(path))
-                chosen = not always_runs and not (isinstance(new, View) and new._block.closed)
+                chosen = not always_runs and not made_inside
                 advice = f"Write `{path}[...] = value` or `{path} += value` to change the tensor itself."
-            elif old is None and not (isinstance(new, View) and new._block.closed):
+            elif old is None and not made_inside:
                 continue  # Something that is made on first use
             else:
-                carried, chosen = self._read_first(path), not always_runs and self._read_first(path, after=True)
+                carried = self._read_first(path)
+                chosen = not always_runs and self._read_first(path, after=True)
                 advice = f"Make it a tensor before the block, `{path} = scalar(...)`, and write `{path}[...] = value`."
             if carried or chosen:
                 raise TraceError(
@@ -79,15 +87,16 @@ def _is_left_over(value: object) -> bool:
 def _refuse_jump(block: Block) -> None:
     """A `with` block that ends in break, continue or return would skip the code after it, whatever the device finds."""
     first, *rest = linecache.getlines(block.where.file)[block.where.line - 1 :] or [""]
-    deeper = re.compile(rf"\s{{{len(first) - len(first.lstrip()) + 1}}}|\s*[)#]|\s*$").match
-    text = first + "".join(itertools.takewhile(deeper, rest))
+    indent = len(first) - len(first.lstrip())
+    belongs_to_block = re.compile(rf"\s{{{indent + 1}}}|\s*[)#]|\s*$").match
+    text = first + "".join(itertools.takewhile(belongs_to_block, rest))
     if not first.lstrip().startswith("with") or not re.search("break|continue|return", text):
         return
     try:
-        statement: Any = ast.parse("if 1:\n" * first[0].isspace() + text).body[0]
+        statement: Any = parse_statement(text)
     except SyntaxError:
         return
-    last = (statement.body[0] if first[0].isspace() else statement).body[-1]
+    last = statement.body[-1]
     if isinstance(last, ast.Break | ast.Continue | ast.Return):
         raise TraceError(
             f"{block.where}: this {block.kind} is left by `{type(last).__name__.lower()}`, which acts once, while "

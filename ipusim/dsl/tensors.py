@@ -6,6 +6,7 @@ Each of the three kinds can be copied into the others, so they are declared toge
 import inspect
 import math
 from collections.abc import Callable, Iterator
+from types import EllipsisType
 from typing import Any, cast
 
 import numpy as np
@@ -132,7 +133,9 @@ class Tensor(View, Operators):
     def ravel(self) -> "Tensor":
         """The elements as a vector: a view if they are contiguous, and otherwise a copy."""
         probe = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self._strides or (0,) * self.ndim)
-        return (self if self._is_whole or probe.flags.c_contiguous else Tensor(arranged(self))).reshape(-1)
+        is_contiguous = self._is_whole or probe.flags.c_contiguous
+        source = self if is_contiguous else Tensor(arranged(self))
+        return source.reshape(-1)
 
     def flatten(self) -> "Tensor":
         """A copy of the elements as a vector."""
@@ -172,7 +175,7 @@ class Tensor(View, Operators):
 
     def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
         """The mean, over everything or along `axis`. Integers give float32."""
-        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+        wide = self._at_least_float32()
         total = wide.sum(axis, keepdims=keepdims)
         mean: Tensor = total / (self.size // total.size if total.size else 1)
         return mean.astype(self.dtype) if self.dtype.is_float else mean
@@ -189,9 +192,12 @@ class Tensor(View, Operators):
         # A variance can overflow or underflow float16 when its root does not.
         return self._apply("sqrt", self._wide_variance(axis, ddof, keepdims)).astype(FLOAT16)
 
+    def _at_least_float32(self) -> "Tensor":
+        return self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+
     def _wide_variance(self, axis: Axis, ddof: int, keepdims: bool) -> "Tensor":
         """The variance, in float32 at least."""
-        wide = self if self.dtype.is_float and self.dtype.itemsize > 2 else self.astype(float)
+        wide = self._at_least_float32()
         total = (wide - wide.mean(axis, keepdims=True)).sum_of_squares(axis, keepdims=keepdims)
         variance: Tensor = total / (self.size // total.size - ddof if total.size else 1)
         return variance
@@ -205,7 +211,7 @@ class Tensor(View, Operators):
             return Tensor(gather(self._variable, self._chosen(key)))
         view = self._sliced(key)
         # NumPy gives a single element by value, so a later write to the tensor must not change it.
-        by_value = not view.shape and Ellipsis not in (key if isinstance(key, tuple) else (key,))
+        by_value = not view.shape and Ellipsis not in _parts(key)
         return view.copy() if by_value else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -213,13 +219,15 @@ class Tensor(View, Operators):
             if math.prod(elementwise.given_shape(value)) != 1:
                 raise refuse("a mask takes one value. For more, write `x[...] = np.where(mask, y, x)`.")
             chosen = Tensor(elementwise.apply("cast", value, dtype=self.dtype))
-            self[...] = self._apply("where", key[(..., *[None] * (self.ndim - key.ndim))], chosen, self)
+            new_axes = [None] * (self.ndim - key.ndim)
+            self[...] = self._apply("where", key[(..., *new_axes)], chosen, self)
             return
         if found := self._run_time_index(key):
             view, axis, index, rest = found
             if rest:
                 changed = Tensor(*indexing.pick(view, axis, index))
-                changed[rest], value = value, changed
+                changed[rest] = value
+                value = changed
             indexing.place(view, axis, index, value)
             return
         if not _is_basic(key):
@@ -296,12 +304,12 @@ class Tensor(View, Operators):
             raise refuse(f"'{self.name}' has shape {self.shape}: {error}.") from None
 
     def _sliced(self, key: Any) -> "Tensor":
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = _parts(key)
         return self._rearranged(lambda probe: probe[parts if Ellipsis in parts else (*parts, ...)])
 
     def _run_time_index(self, key: Any) -> "tuple[Tensor, int, View, tuple[Any, ...]] | None":
         """The view that the rest of the key makes, its first tensor's axis, that tensor, and a key for the others."""
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = _parts(key)
         if any(isinstance(end, View) for p in parts if isinstance(p, slice) for end in (p.start, p.stop, p.step)):
             raise refuse("a slice's length must be known while tracing. Use ipusim.ops.dynamic_slice.")
         indices = [part for part in parts if isinstance(part, View)]
@@ -310,13 +318,16 @@ class Tensor(View, Operators):
         plain = tuple(slice(None) if isinstance(part, View) else part for part in parts)
         if not _is_basic(plain):
             raise refuse("a tensor and an array cannot be indices together. Index in two steps.")
-        view, kept = self._sliced(plain), [part for part in parts if not isinstance(part, int | np.integer)]
+        view = self._sliced(plain)
+        kept = [part for part in parts if not isinstance(part, int | np.integer)]
+        # A part for each axis of the view: in x[0, ..., i] on four axes, they are [:, :, i].
         axes: list[Any] = []
         for part in kept:
             skipped = view.ndim - len(kept) + 1 if part is Ellipsis else 1
             axes += [part] if isinstance(part, View) else [slice(None)] * skipped
         axis = next(axis for axis, part in enumerate(axes) if isinstance(part, View))
-        return view, axis, indices[0], (*axes[:axis], *axes[axis + 1 :]) if indices[1:] else ()
+        rest = (*axes[:axis], *axes[axis + 1 :]) if len(indices) > 1 else ()
+        return view, axis, indices[0], rest
 
     def _chosen(self, key: Any) -> np.ndarray:
         try:
@@ -364,11 +375,14 @@ class RemoteTensor(_OffTile):
         return HostTensor(memories.copied_off_tiles(self, "host"))
 
 
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
 def _is_basic(key: Any) -> bool:
-    return all(
-        part is None or part is Ellipsis or (isinstance(part, int | np.integer | slice) and not isinstance(part, bool))
-        for part in (key if isinstance(key, tuple) else (key,))
-    )
+    """Whether a key gives a view in NumPy: it has only integers, slices, None and an ellipsis."""
+    basic = int | np.integer | slice | EllipsisType | None
+    return all(isinstance(part, basic) and not isinstance(part, bool) for part in _parts(key))
 
 
 def _window(view: View) -> tuple[Any, ...]:

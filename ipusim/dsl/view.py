@@ -51,7 +51,8 @@ class View:
     @property
     def _variable(self) -> Variable:
         """The storage, for use in a step."""
-        program, block = current(), self._block
+        program = current()
+        block = self._block
         if program is not self._program:
             raise refuse(f"tensor '{self.name}' belongs to another program.")
         if block.closed:
@@ -114,7 +115,8 @@ def declare(name: str, dtype: DType, layout: Layout, shape: Shape) -> Variable:
 
 def element_copy(source: Variable, read: np.ndarray, target: Variable, written: np.ndarray) -> Copy:
     """The copy that sets element `written[i]` of the target to element `read[i]` of the source."""
-    sources, targets = source.layout.position_of(read.reshape(-1)), target.layout.position_of(written.reshape(-1))
+    sources = source.layout.position_of(read.reshape(-1))
+    targets = target.layout.position_of(written.reshape(-1))
     if np.any(targets[1:] <= targets[:-1]):
         # As in NumPy, the last of several writes to one element wins.
         targets, last = np.unique(targets[::-1], return_index=True)
@@ -138,7 +140,8 @@ def arranged(view: View, layout: Layout | None = None) -> Variable:
         return source
     if not view._is_whole or layout is None or layout.order is not None or source.layout.order is not None:
         return gather(source, view._elements(), layout)
-    target, start = declare(source.name, source.dtype, layout, view.shape), np.zeros(1, np.int64)
+    target = declare(source.name, source.dtype, layout, view.shape)
+    start = np.zeros(1, np.int64)
     _fill(Copy(source, target, Blocks.plan(source.layout, layout, start, start, view.size)))
     return target
 

@@ -96,6 +96,16 @@ def working_type(dtype: DType) -> DType:
     return float32 if dtype is float16 else dtype
 
 
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of a type."""
+    if dtype.is_float:
+        return -np.inf, np.inf
+    if not dtype.is_integer:
+        return False, True
+    limits = np.iinfo(dtype.host)
+    return dtype.host.type(limits.min), dtype.host.type(limits.max)
+
+
 def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else x.astype(dtype)
 

@@ -55,17 +55,21 @@ def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str, int
     `into` is an earlier result, whose memory is used again.
     """
     base, offset, strides = source.window()
-    origins, order = np.asarray(origins), _travel_order(box, strides)
+    origins = np.asarray(origins)
+    order = _travel_order(box, strides)
     if order != sorted(order):
         stored = fetch(source.transpose(order), origins[:, order], [box[axis] for axis in order], name)
         return restride(stored, box, np.array(row_major(stored.shape[1:]))[np.argsort(order)].tolist(), into)
     boxes = empty_boxes(len(origins), box, source.dtype, name) if into is None else into
-    low, high = np.clip(-origins, 0, box), np.clip(source.shape - origins, 0, box)
-    starts, pitch = np.arange(len(origins)) * math.prod(box), row_major(box)
+    # The part of each box that lies inside the source, in the box's own indices.
+    low = np.clip(-origins, 0, box)
+    high = np.clip(source.shape - origins, 0, box)
+    starts = np.arange(len(origins)) * math.prod(box)
+    pitch = row_major(box)
     _clear_margins(boxes, starts, low, high)
-    reads, writes, lengths = _runs(
-        high - low, (offset + (origins + low) @ strides, strides), (starts + low @ pitch, pitch)
-    )
+    first_read = offset + (origins + low) @ strides
+    first_written = starts + low @ pitch
+    reads, writes, lengths = _runs(high - low, (first_read, strides), (first_written, pitch))
     copy_blocks(base, boxes, reads, writes, lengths, halo=False)
     return boxes
 
@@ -73,7 +77,8 @@ def fetch(source: Tensor, origins: ArrayLike, box: Sequence[int], name: str, int
 def store(boxes: Tensor, target: Tensor, origins: ArrayLike) -> None:
     """Write boxes to `target` at these origins, leaving out what reaches past its end."""
     base, offset, strides = target.window()
-    origins, box = np.asarray(origins), boxes.shape[1:]
+    origins = np.asarray(origins)
+    box = boxes.shape[1:]
     order = _travel_order(box, strides)
     if order != sorted(order):
         stored = restride(boxes, [box[axis] for axis in order], [row_major(box)[axis] for axis in order])
@@ -81,9 +86,9 @@ def store(boxes: Tensor, target: Tensor, origins: ArrayLike) -> None:
         return
     source, first, (step, *pitch) = boxes.window()
     extents = np.clip(target.shape - origins, 0, box)
-    reads, writes, lengths = _runs(
-        extents, (first + np.arange(len(origins)) * step, pitch), (offset + origins @ strides, strides)
-    )
+    first_read = first + np.arange(len(origins)) * step
+    first_written = offset + origins @ strides
+    reads, writes, lengths = _runs(extents, (first_read, pitch), (first_written, strides))
     copy_blocks(source, base, reads, writes, lengths, halo=False)
 
 
@@ -99,8 +104,10 @@ def assign(target: Tensor, source: Tensor) -> None:
     if np.may_share_memory(source, target):
         source = copied(source)
     order = _stored_order(target.window()[2])
-    target, source = target.transpose(order), source.transpose(order)
-    (written, offset, pitch), (read, first, strides) = target.window(), source.window()
+    target = target.transpose(order)
+    source = source.transpose(order)
+    written, offset, pitch = target.window()
+    read, first, strides = source.window()
     if _travel_order(source.shape, strides) == sorted(order):
         reads, writes, lengths = _runs(
             np.array([source.shape]), (np.array([first]), strides), (np.array([offset]), pitch)
@@ -120,6 +127,7 @@ def copied(x: Tensor, mapping: Mapping | None = None) -> Tensor:
 
 
 def is_compact(x: Tensor) -> bool:
+    """Whether a view is the whole of its tensor, in the stored order."""
     base, offset, strides = x.window()
     return base.size == x.size and _run_length(x.shape, strides) == x.size and not offset
 
@@ -153,6 +161,7 @@ def reshaped(x: Tensor, shape: Sequence[int]) -> Tensor:
 def restride(boxes: Tensor, shape: Sequence[int], strides: Sequence[int], into: Tensor | None = None) -> Tensor:
     """New boxes, whose element (i, j, ...) is element `i * strides[0] + j * strides[1] + ...` of the old ones."""
     out = empty_boxes(len(boxes), shape, boxes.dtype, boxes.name) if into is None else into
+    # Each loop is its length and its strides in the new and the old box. Axes that follow on in both become one loop.
     loops: list[tuple[int, int, int]] = []
     for length, written, read in zip(shape, row_major(shape), strides, strict=True):
         if loops and loops[-1][2] == length * read:
@@ -186,10 +195,12 @@ def _times(index: Any, stride: int) -> Any:
 
 
 def _stored_order(strides: Sequence[int]) -> list[int]:
+    """The axes from the longest stride to the shortest. A broadcast axis comes first."""
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]) or -math.inf)
 
 
 def _run_length(box: Sequence[int], strides: Sequence[int]) -> int:
+    """How many of a box's elements, in row-major order, are consecutive in memory."""
     run = 1
     for length, stride in zip(box[::-1], strides[::-1], strict=True):
         if length > 1 and stride != run:
@@ -200,15 +211,19 @@ def _run_length(box: Sequence[int], strides: Sequence[int]) -> int:
 
 def _travel_order(box: Sequence[int], strides: Sequence[int]) -> list[int]:
     """The order of axes in which a box is best sent: its own, unless the stored order has longer runs."""
-    order, run = _stored_order(strides), _run_length(box, strides)
+    order = _stored_order(strides)
+    run = _run_length(box, strides)
     longer = _run_length([box[axis] for axis in order], [strides[axis] for axis in order]) > run
     return order if longer and run < _LONG_RUN else sorted(order)
 
 
 def _transposing_box(shape: Shape, strides: Shape) -> list[int]:
     """About a tile's share, grown in turn along the innermost axes of the source and of the target."""
-    share = min(max(math.prod(shape) // current_program().tiles, _SMALLEST_BOX), _LARGEST_BOX, math.prod(shape))
-    box, orders = [1] * len(shape), [_stored_order(strides), list(range(len(shape)))]
+    size = math.prod(shape)
+    even_share = size // current_program().tiles
+    share = min(max(even_share, _SMALLEST_BOX), _LARGEST_BOX, size)
+    box = [1] * len(shape)
+    orders = [_stored_order(strides), list(range(len(shape)))]
     while math.prod(box) < share:
         axis = next(axis for axis in reversed(orders[0]) if box[axis] < shape[axis])
         box[axis] = min(2 * box[axis], shape[axis])
@@ -219,9 +234,12 @@ def _transposing_box(shape: Shape, strides: Shape) -> list[int]:
 def _runs(extents: np.ndarray, *sides: tuple[np.ndarray, Sequence[int]]) -> tuple[np.ndarray, ...]:
     """Cut boxes into runs. A side is the boxes' first elements, and strides. Gives starts per side, and lengths."""
     kept = np.flatnonzero(extents.all(axis=1))
-    extents, starts = extents[kept], [first[kept] for first, _ in sides]
+    extents = extents[kept]
+    starts = [first[kept] for first, _ in sides]
     axes = [axis for axis in range(extents.shape[1]) if np.any(extents[:, axis] > 1)]
-    lengths, box = np.ones(len(kept), np.int64), np.arange(len(kept))
+    lengths = np.ones(len(kept), np.int64)
+    box = np.arange(len(kept))
+    # Inner axes that are contiguous on every side make the runs longer. Each other axis multiplies their number.
     while axes and all(np.all(lengths == strides[axes[-1]]) for _, strides in sides):
         lengths = lengths * extents[:, axes.pop()]
     for axis in axes:
@@ -232,20 +250,24 @@ def _runs(extents: np.ndarray, *sides: tuple[np.ndarray, Sequence[int]]) -> tupl
 
 
 def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All pairs (i, j) with j below `counts[i]`."""
+    """All pairs (i, j) with j below `counts[i]`: the counts [2, 1] give i = [0, 0, 1] and j = [0, 1, 0]."""
     parent = np.repeat(np.arange(len(counts)), counts)
     return parent, np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
 
 
 def _clear_margins(boxes: Tensor, starts: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """Zero all of each box but the indices from `low` up to `high`: a slab on either side, for each axis."""
-    box, pitch = boxes.shape[1:], row_major(boxes.shape[1:])
-    first, last, slabs = np.zeros_like(low), np.tile(box, (len(low), 1)), []
+    box = boxes.shape[1:]
+    pitch = row_major(boxes.shape[1:])
+    first = np.zeros_like(low)
+    last = np.tile(box, (len(low), 1))
+    slabs = []
     for axis, side in enumerate(box):
         for begin, end in ((0, low[:, axis]), (high[:, axis], side)):
             first[:, axis], last[:, axis] = begin, end
             slabs.append(_runs(last - first, (starts + first @ pitch, pitch)))
-        first[:, axis], last[:, axis] = low[:, axis], high[:, axis]
+        first[:, axis] = low[:, axis]
+        last[:, axis] = high[:, axis]
     written, lengths = map(np.concatenate, zip(*slabs, strict=True))
     if len(lengths):
         run, piece = _expand(ceil_div(lengths, _ZEROS))

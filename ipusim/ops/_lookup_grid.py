@@ -21,13 +21,23 @@ class Pieces:
     """
 
     def __init__(self, groups: np.ndarray, widths: np.ndarray) -> None:
-        lefts, columns, group = np.cumsum(widths) - widths, widths.sum(), groups.ravel()
-        sizes, rank = np.bincount(group), np.empty(group.size, np.int64)
+        columns = widths.sum()
+        strip_lefts = np.cumsum(widths) - widths
+        group = groups.ravel()
+        group_sizes = np.bincount(group)
+        # The pieces are stored group by group, then strip by strip, then row by row. With rows a and b in group 0,
+        # row c in group 1, and two strips, the order is a0 b0 a1 b1 c0 c1.
+        rank = np.empty(group.size, np.int64)
         rank[np.argsort(group, kind="stable")] = np.arange(group.size)
-        first = (np.cumsum(sizes) - sizes)[group, None]
-        self._starts = first * columns + sizes[group, None] * lefts + (rank[:, None] - first) * widths
-        self._whole_starts = (np.arange(group.size) % groups.shape[-1] * columns)[:, None] + lefts
-        self._widths, self._counts = widths, np.outer(sizes, widths).ravel()
+        rows_before_group = (np.cumsum(group_sizes) - group_sizes)[group, None]
+        place_in_group = rank[:, None] - rows_before_group
+        strip_starts = rows_before_group * columns + group_sizes[group, None] * strip_lefts
+        self._starts = strip_starts + place_in_group * widths
+
+        row = np.arange(group.size) % groups.shape[-1]
+        self._whole_starts = row[:, None] * columns + strip_lefts
+        self._widths = widths
+        self._counts = np.outer(group_sizes, widths).ravel()
 
     def new(self, make: Callable[..., Tensor], dtype: DType, name: str) -> Tensor:
         return make(self._counts.sum(), dtype, counts(self._counts), name)
@@ -64,23 +74,30 @@ class Grid:
         """The grid in which a tile handles the fewest elements, and how many it would be sent."""
         tiles = current_program().tiles
         blocks, strips = (each.ravel() for each in np.meshgrid(part_counts(rows, tiles), part_counts(columns, tiles)))
-        blocks, strips = blocks[blocks * strips <= tiles], strips[blocks * strips <= tiles]
+        fits = blocks * strips <= tiles
+        blocks = blocks[fits]
+        strips = strips[fits]
         parts = np.ones_like(blocks) if resting else np.minimum(tiles // (blocks * strips), lookups)
-        height, share = ceil_div(rows, blocks), ceil_div(lookups, parts)
+        height = ceil_div(rows, blocks)
+        share = ceil_div(lookups, parts)
         width = ceil_div(columns, strips) + _RUN * (strips > 1)
         table = height * width
-        rest = share * (1 + width) + (blocks > 1) * blocks * (ceil_div(share, blocks) * width + _RUN)
+        indices_and_rows = share * (1 + width)
+        offers = (blocks > 1) * blocks * (ceil_div(share, blocks) * width + _RUN)
+        rest = indices_and_rows + offers
         i = np.argmin(table + rest)
         grid = Grid(rows, columns, lookups, int(parts[i]), int(height[i]), int(strips[i]), resting)
         return grid, int(rest[i] + (0 if resting else table[i]))
 
     @staticmethod
     def choose(table: Tensor, lookups: int) -> "Grid":
+        """The table stays where it is if it has the mapping `sliceable`, and moving it would be no cheaper."""
         sizes = len(table), table.size // len(table), lookups
-        (moving, moving_cost), (resting, cost) = Grid.best(*sizes, resting=False), Grid.best(*sizes, resting=True)
-        return (
-            resting if cost <= moving_cost and is_on(table, resting.resting_owners().reshape(table.shape)) else moving
-        )
+        moving, moving_cost = Grid.best(*sizes, resting=False)
+        resting, resting_cost = Grid.best(*sizes, resting=True)
+        if resting_cost <= moving_cost and is_on(table, resting.resting_owners().reshape(table.shape)):
+            return resting
+        return moving
 
     @property
     def blocks(self) -> int:

@@ -50,9 +50,8 @@ def axis_moved(x: Any, source: Any, destination: Any) -> Tensor:
 def mapped(x: Tensor, mapping: Mapping | None = None) -> Tensor:
     """`x` with a mapping, or spread over the tiles, moved only if it must be."""
     target = empty(x.shape, x.dtype, mapping or spread(x.shape), x.name)
-    if x.is_replicated if target.is_replicated else is_on(x, target.owners()):
-        return x
-    return x.remap(target.mapping)
+    is_there = x.is_replicated if target.is_replicated else is_on(x, target.owners())
+    return x if is_there else x.remap(target.mapping)
 
 
 def expanded(value: Any, shape: tuple[int, ...], dtype: DType) -> Tensor:

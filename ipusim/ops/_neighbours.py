@@ -33,21 +33,29 @@ class Neighbours:
         bands, self._strip = split or self._choose(pattern.nnz)
         self._strips = ceil_div(width, self._strip)
         pointers = pattern.indptr.astype(np.int64)
-        self._band = (pointers[:-1] + np.arange(self._rows)) * bands // (pattern.nnz + self._rows)
+        # A row's work is its entries, and one more for the row itself.
+        work_before = pointers[:-1] + np.arange(self._rows)
+        self._band = work_before * bands // (pattern.nnz + self._rows)
         self._entry_band = np.repeat(self._band, np.diff(pointers))
+
+        # Each distinct pair of a band and a source row is fetched once. Slots and spans count from the band's start.
         needed, slots = np.unique(self._entry_band * self._sources + pattern.indices, return_inverse=True)
         self._needed_band, self._needed = np.divmod(needed, self._sources)
         self._slots = slots - np.searchsorted(self._needed_band, self._entry_band)
-        spans = np.stack([pointers[:-1], pointers[1:]], 1) - np.searchsorted(self._entry_band, self._band)[:, None]
+        first_entry_of_band = np.searchsorted(self._entry_band, self._band)
+        spans = np.stack([pointers[:-1], pointers[1:]], 1) - first_entry_of_band[:, None]
         self.spans = self._table(spans, self._band, "spans")
 
     def _choose(self, entries: int) -> tuple[int, int]:
         """The split in which a tile holds the least."""
-        tiles, (high, deep) = current_program().tiles, self._block
+        tiles = current_program().tiles
+        (high, deep) = self._block
         strip = ceil_div(self._width, part_counts(self._width, tiles))
         bands = np.minimum(tiles // ceil_div(self._width, strip), self._rows)
         rows = np.minimum(entries / bands, self._sources) * deep + ceil_div(self._rows, bands) * high
-        best = np.argmin(entries / bands * (high * deep + 1) + rows * (strip + 2 * (strip < self._width)))
+        for_entries = entries / bands * (high * deep + 1)
+        for_rows = rows * (strip + 2 * (strip < self._width))  # a row that is cut also needs exchange code
+        best = np.argmin(for_entries + for_rows)
         return int(bands[best]), int(strip[best])
 
     @functools.cached_property
@@ -73,7 +81,8 @@ class Neighbours:
     def per_entry(self, values: Tensor) -> Tensor:
         """A tensor with a row for each entry, on the tiles that work on it."""
         shape = (self._strips * len(values), *values.shape[1:])
-        local, strip = empty(shape, values.dtype, self._mapping(self._entry_band), values.name), np.arange(self._strips)
+        local = empty(shape, values.dtype, self._mapping(self._entry_band), values.name)
+        strip = np.arange(self._strips)
         copy_runs(values, local, 0, strip * values.size, values.size)
         return local
 

@@ -19,11 +19,13 @@ def per_axis(op: str, name: str, value: Any, axes: int) -> np.ndarray:
 def margins(op: str, padding: Any, size: np.ndarray, span: np.ndarray, stride: np.ndarray) -> np.ndarray:
     """The padding before each axis and that after it, for a window that covers `span` elements."""
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
-        total = np.maximum((ceil_div(size, stride) - 1) * stride + span - size, 0) * (padding.lower() == "same")
+        covered = (ceil_div(size, stride) - 1) * stride + span
+        total = np.maximum(covered - size, 0) if padding.lower() == "same" else np.zeros_like(size)
         pairs = np.array([total // 2, ceil_div(total, 2)])
     else:
         pairs = _pairs(op, padding, len(size))
-    if np.any(span > (padded := size + pairs.sum(axis=0))):
+    padded = size + pairs.sum(axis=0)
+    if np.any(span > padded):
         raise refuse(f"{op}: the window spans {span.tolist()}, more than the padded input, {padded.tolist()}.")
     return pairs
 

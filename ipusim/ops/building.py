@@ -30,6 +30,7 @@ from ipusim.ops._arguments import (
     converted,
     expect_broadcast,
     expect_target,
+    extremes,
     one_of,
     require,
     shape_of,
@@ -52,11 +53,13 @@ def scaled_add(y: Tensor, x: Any, scale: Any = 1, *, y_scale: Any = 1) -> None:
 def iota(shape: Any, dtype: DType = int32, mapping: Mapping | None = None, *, axis: int | None = None) -> Tensor:
     """0, 1, 2, ... in row-major order, or each element's position along `axis`. The tiles do the counting."""
     out = empty(shape_of("iota", shape), dtype, mapping, "iota")
-    stride, length = 1, out.size
+    stride = 1
+    length = out.size
     if axis is not None:
         axis = axis_of("iota", out, axis)
-        stride, length = math.prod(out.shape[axis + 1 :]), out.shape[axis]
-    if not out.dtype.is_float and length - 1 > (np.iinfo(out.dtype.host).max if out.dtype.is_integer else 1):
+        stride = math.prod(out.shape[axis + 1 :])
+        length = out.shape[axis]
+    if not out.dtype.is_float and length - 1 > int(extremes(out.dtype)[1]):
         raise refuse(f"iota would count to {length - 1:,}, which does not fit in {out.dtype}.")
     if not out.size:
         return out
@@ -106,7 +109,11 @@ def pad(x: Any, widths: Any, mode: str = "constant", value: Any = 0) -> Tensor:
     if not x.size and mode != "constant":
         raise refuse(f"pad cannot extend shape {x.shape}, which is empty, in mode {mode!r}.")
     shape = tuple(int(n) for n in x.shape + pairs.sum(1))
-    mapping = replicated() if x.is_replicated else by_owner(np.pad(x.owners(), pairs, "edge")) if x.size else None
+    mapping = None
+    if x.is_replicated:
+        mapping = replicated()
+    elif x.size:
+        mapping = by_owner(np.pad(x.owners(), pairs, "edge"))
     if mode != "constant":
         elements = np.pad(np.arange(x.size).reshape(x.shape), pairs, mode)  # type: ignore[call-overload]
         assert mapping

@@ -50,7 +50,8 @@ def histogram(x: Any, bins: Any, range: tuple[float, float] | None = None) -> Te
     if not x.size:
         return zeros(count, int32, name="histogram")
     values = (x.remap(linear(grain=1)) if x.is_replicated else x).ravel()
-    tiles, lanes = np.unique(values.owners()), current_program().machine.workers if count <= _PRIVATE_BINS else 1
+    tiles = np.unique(values.owners())
+    lanes = current_program().machine.workers if count <= _PRIVATE_BINS else 1
     counters = zeros((len(tiles), lanes, count), int32, by_owner(tiles), "histogram")
     count_values(counters, values, edges)
     return mapped(sum_of_parts(counters[:, 0]))
@@ -77,11 +78,15 @@ def _comparable(edges: np.ndarray, dtype: DType) -> Tensor:
         near = dtype.encode(edges)
         with np.errstate(over="ignore"):
             moved = np.nextafter(near, dtype.encode(np.where(last, -np.inf, np.inf)))
-        return tensor(np.where(np.where(last, near > edges, near < edges), moved, near), dtype, replicated(), "edges")
+        rounded_outward = np.where(last, near > edges, near < edges)
+        return tensor(np.where(rounded_outward, moved, near), dtype, replicated(), "edges")
     if edges.dtype.kind == "f":
         edges = np.where(last, np.floor(edges), np.ceil(edges))
     largest = np.abs(edges.astype(float)).max()
-    kind = float64 if largest >= 2**63 or dtype is uint64 else int32 if largest < 2**31 else int64
+    if largest >= 2**63 or dtype is uint64:
+        kind = float64
+    else:
+        kind = int32 if largest < 2**31 else int64
     return tensor(edges, kind, replicated(), "edges")
 
 

@@ -32,7 +32,8 @@ class Format:
 
     def __post_init__(self) -> None:
         limits = {"exponent": (1 + self.infinity, 8), "mantissa": (int(self.infinity), 23)}
-        limits |= {} if self.bias is None else {"bias": (-_LARGEST_SHIFT, _LARGEST_SHIFT)}
+        if self.bias is not None:
+            limits["bias"] = (-_LARGEST_SHIFT, _LARGEST_SHIFT)
         for name, (least, most) in limits.items():
             value = getattr(self, name)
             if not isinstance(value, int | np.integer) or not least <= value <= most:
@@ -44,7 +45,8 @@ class Format:
     @property
     def storage(self) -> DType:
         """The type that holds the bits."""
-        return uint8 if self._sign < 1 << 8 else uint16 if self._sign < 1 << 16 else uint32
+        bits = 1 + self.exponent + self.mantissa
+        return next(dtype for dtype in (uint8, uint16, uint32) if bits <= 8 * dtype.itemsize)
 
     @property
     def _sign(self) -> int:
@@ -78,13 +80,17 @@ def encode(
     x = as_floats("encode", x)
     if x.dtype.itemsize > 4:
         raise refuse(f"encode rounds float16 or float32, but '{x.name}' is {x.dtype}. Convert it with .astype().")
-    bias, m = _bias("encode", format, scale, x), format.mantissa
+    bias = _bias("encode", format, scale, x)
+    m = format.mantissa
     bits: Any = converted(x, float32).view(uint32)
-    negative, field = bits >> 31 == 1, (bits >> 23 & 0xFF).astype(int32)
+    negative = (bits >> 31) == 1
+    field = ((bits >> 23) & 0xFF).astype(int32)
     significand: Any = (bits & 0x7FFFFF) | (field > 0).astype(uint32) << 23
     # Bring a subnormal's leading bit to where a normal number has it.
     zeros = count_leading_zeros(significand) - 8
-    significand, exponent = significand << zeros, np.maximum(field, 1) - zeros.astype(int32) - 127 + bias
+    significand = significand << zeros
+    exponent = np.maximum(field, 1) - zeros.astype(int32) - 127 + bias
+    # A result that is subnormal in the format keeps fewer bits.
     dropped = (23 - m + np.maximum(1 - exponent, 0)).astype(uint32)
     kept = significand >> dropped
     # A carry out of the mantissa raises the exponent, as it should.
@@ -102,7 +108,8 @@ def encode(
 def decode(bits: Any, format: Format, *, scale: Any = 0) -> Tensor:
     """The float32 values that `bits` stand for, times 2^scale."""
     bits = as_integers("decode", "bits", bits)
-    bias, m = _bias("decode", format, scale, bits), format.mantissa
+    bias = _bias("decode", format, scale, bits)
+    m = format.mantissa
     code: Any = converted(bits, uint32) & (2 * format._sign - 1)
     size = code & (format._sign - 1)
     field = (size >> m).astype(int32)
@@ -140,7 +147,12 @@ def _direction(rounding: str | Generator, code: Any, significand: Any, dropped: 
     one_of("encode", "rounding", rounding, _ROUNDINGS)
     if rounding.startswith("nearest"):
         return np.where(rest == 2**31, (code & 1 == 1) | (rounding != "nearest"), rest > 2**31), False
-    inward = negative if rounding == "up" else ~negative if rounding == "down" else negative | True
+    if rounding == "up":
+        inward = negative
+    elif rounding == "down":
+        inward = ~negative
+    else:
+        inward = negative | True
     return ~inward & (significand >> dropped << dropped != significand), inward
 
 

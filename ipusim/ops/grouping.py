@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from ipusim.dsl import DType, Tensor, float32, full, int32, refuse, stage
 from ipusim.ops._arguments import (
     as_integers,
@@ -11,6 +9,7 @@ from ipusim.ops._arguments import (
     axis_of,
     converted,
     expect_shape,
+    extremes,
     one_of,
     require,
     whole_number,
@@ -88,11 +87,5 @@ def _type_while_reducing(dtype: DType, op: str) -> DType:
 
 
 def _identity(op: str, dtype: DType) -> Any:
-    if op not in ("min", "max"):
-        return int(op == "prod")
-    if dtype.is_float:
-        return np.inf if op == "min" else -np.inf
-    if not dtype.is_integer:
-        return op == "min"
-    limits = np.iinfo(dtype.host)
-    return dtype.host.type(limits.max if op == "min" else limits.min)
+    least, greatest = extremes(dtype)
+    return {"min": greatest, "max": least, "prod": 1}.get(op, 0)

@@ -137,14 +137,16 @@ def _gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 def _gather_rows(table: Tensor, indices: Tensor, shape: tuple[int, ...]) -> Tensor:
     grid = Grid.choose(table, indices.size)
     blocks = table.ravel() if grid.resting else grid.cut(grid.table_groups()).fetch(table)
-    asked, corners = grid.cut(grid.lookup_groups()), grid.corners()
+    asked = grid.cut(grid.lookup_groups())
+    corners = grid.corners()
     offers = asked.new(zeros, table.dtype, "gather")
     look_up(offers, blocks, grid.share_out(indices, grid.lookup_groups()), corners, grid.height)
     if grid.blocks == 1:
         return asked.collect(offers, shape)
     # The tiles that shared a part of the indices now share out the choosing.
     groups = np.arange(grid.lookups) * grid.parts * grid.blocks // grid.lookups
-    chosen, meeting = grid.cut(groups), grid.cut(np.broadcast_to(groups, (grid.blocks, grid.lookups)))
+    chosen = grid.cut(groups)
+    meeting = grid.cut(np.broadcast_to(groups, (grid.blocks, grid.lookups)))
     rows = chosen.new(empty, table.dtype, "gather")
     pick_offers(rows, meeting.fetch(offers, asked), grid.share_out(indices, groups), corners, grid.height)
     return chosen.collect(rows, shape)
@@ -176,7 +178,8 @@ def _scatter(name: str, x: Tensor, indices: Tensor, values: Any, axis: int, op: 
         # The tiles that shared a block now share out its rows, and apply the parts' changes in order.
         block_of, row = np.divmod(np.arange(grid.rows), grid.height)
         groups = row * grid.parts // grid.height * grid.blocks + block_of
-        homes, meeting = grid.cut(groups), grid.cut(np.broadcast_to(groups, (grid.parts, grid.rows)))
+        homes = grid.cut(groups)
+        meeting = grid.cut(np.broadcast_to(groups, (grid.parts, grid.rows)))
         merged = homes.fetch(table)
         merge_changes(merged, meeting.fetch(changes, copies), meeting.fetch(written, copies), grid.parts, op)
     table[...] = homes.collect(merged, table.shape, table.mapping)
@@ -191,7 +194,8 @@ def _checked(op: str, indices: Any, length: int) -> Tensor:
     """The indices as int32, from 0."""
     message = f"{op}: an index is out of range for an axis of length {length:,}"
     given = as_integers(op, "indices", indices)
-    if given.size and (not length or not isinstance(indices, Tensor) and _outside(np.asarray(indices), length)):
+    is_known = not isinstance(indices, Tensor)
+    if given.size and (not length or (is_known and _outside(np.asarray(indices), length))):
         raise refuse(f"{message}.")
     require((given >= -length if given.dtype.is_signed else True) & (given < length), message)
     narrow = converted(given, int32)
@@ -204,12 +208,15 @@ def _outside(indices: np.ndarray, length: int) -> bool:
 
 def _windows(op: str, x: Tensor, start: Any, size: Any, axis: Any, wrap: bool) -> list[tuple[int, Tensor]]:
     """Each axis, and the positions along it."""
-    starts, sizes, axes = _several(start), _several(size), [axis_of(op, x, each) for each in _several(axis)]
+    starts = _several(start)
+    sizes = _several(size)
+    axes = [axis_of(op, x, each) for each in _several(axis)]
     if not 0 < len(starts) == len(sizes) == len(axes) == len(set(axes)):
         raise refuse(f"{op} needs one start and one size for each of the axes {tuple(axes)}, and no axis twice.")
     windows = []
     for given, count, along in zip(starts, sizes, axes, strict=True):
-        length, first = x.shape[along], as_integers(op, "start", given)
+        length = x.shape[along]
+        first = as_integers(op, "start", given)
         count = whole_number(op, f"the size along axis {along}", count, 0, length)
         if first.size != 1:
             raise refuse(f"{op} needs one start for axis {along}, not shape {first.shape}.")
@@ -221,9 +228,8 @@ def _windows(op: str, x: Tensor, start: Any, size: Any, axis: Any, wrap: bool) -
             raise refuse(f"{message}.")
         else:
             require((first >= 0) & (first <= length - count), message)
-        positions = converted(first, int32) + iota(
-            count, mapping=replicated() if count == 1 or x.is_replicated else None
-        )
+        mapping = replicated() if count == 1 or x.is_replicated else None
+        positions = converted(first, int32) + iota(count, mapping=mapping)
         windows.append((along, positions % max(length, 1) if wrap else positions))
     return windows
 
@@ -235,7 +241,8 @@ def _combined(op: str | None, old: Any, new: Any) -> Any:
 def _share(rows: Any, width: Any, by_rows: Any) -> tuple[Any, Any, Any, Any]:
     """The bounds of this worker's rows and columns of a block."""
     length = rows if by_rows else width
-    start, stop = length * worker_id() // worker_count(), length * (worker_id() + 1) // worker_count()
+    start = length * worker_id() // worker_count()
+    stop = length * (worker_id() + 1) // worker_count()
     return start if by_rows else 0, stop if by_rows else rows, 0 if by_rows else start, width if by_rows else stop
 
 

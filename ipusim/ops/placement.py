@@ -33,7 +33,8 @@ def copy_to_ipu(x: Any, ipu: int) -> Tensor:
 
     If the program uses only part of that IPU, the numbers wrap round. A replicated tensor is spread over the IPU.
     """
-    x, tiles = as_tensor(x), _tiles_of("copy_to_ipu", ipu)
+    x = as_tensor(x)
+    tiles = _tiles_of("copy_to_ipu", ipu)
     if x.is_replicated:
         return x.remap(linear(tiles))
     return x.remap(by_owner(tiles.start + x.owners() % current_program().machine.tiles_per_ipu % len(tiles)))
@@ -41,7 +42,8 @@ def copy_to_ipu(x: Any, ipu: int) -> Tensor:
 
 def _tiles_of(op: str, ipu: int) -> range:
     program = current_program()
-    each, ipus = program.machine.tiles_per_ipu, program.machine.ipus_for(program.tiles)
+    each = program.machine.tiles_per_ipu
+    ipus = program.machine.ipus_for(program.tiles)
     if whole_number(op, "ipu", ipu) >= ipus:
         raise refuse(f"{op}: there is no IPU {ipu}. The program's {program.tiles:,} tiles are on IPUs 0 to {ipus - 1}.")
     return range(ipu * each, min((ipu + 1) * each, program.tiles))

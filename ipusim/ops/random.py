@@ -70,7 +70,8 @@ class Generator:
         else:
             seed = scalar(np.uint64(whole_number("Generator", "the seed", seed, 0, 2**64 - 1)), uint64, "seed")
         program = current_program()
-        shape, mapping = (program.tiles, program.machine.workers, 2), counts(np.ones(program.tiles, int))
+        shape = (program.tiles, program.machine.workers, 2)
+        mapping = counts(np.ones(program.tiles, int))
         if persistent:
             self._state = tensor(np.zeros(shape, np.uint64), uint64, mapping, "random state", persistent=True)
         else:
@@ -133,7 +134,9 @@ class Generator:
         return dropout_gradient(x, kept, rate), kept
 
     def _normal(self, op: str, shape: Any, mean: float, std: float, bound: float, dtype: DType, mapping: Any) -> Tensor:
-        mean, std, bound = real_number(op, "mean", mean), real_number(op, "std", std), real_number(op, "bound", bound)
+        mean = real_number(op, "mean", mean)
+        std = real_number(op, "std", std)
+        bound = real_number(op, "bound", bound)
         if not (std >= 0 and bound >= 1e-30):
             raise refuse(f"{op} needs a std that is not negative and a positive bound, not {std!r} and {bound!r}.")
         dtype = _type(op, dtype)
@@ -151,7 +154,8 @@ class Generator:
 
 def dropout_gradient(grad: Any, kept: Any, rate: float) -> Tensor:
     """The gradient of `x`, given the mask that `Generator.dropout` returned."""
-    grad, kept = as_floats("dropout_gradient", grad), as_tensor(kept)
+    grad = as_floats("dropout_gradient", grad)
+    kept = as_tensor(kept)
     expect_shape("dropout_gradient", "a gradient", grad, kept.shape)
     result: Any = np.where(kept, widened(grad) * (1 / (1 - _rate("dropout_gradient", rate))), 0)
     return converted(result, grad.dtype)
@@ -181,7 +185,10 @@ def _rotated(word: Any, bits: int) -> Any:
 def _next(state: Any) -> Any:
     first, second = state[0], state[1]
     differ, both = first ^ second, first & second
-    state[0], state[1] = _rotated(first, 55) ^ differ ^ differ << 14, _rotated(differ, 36)
+    new_first = _rotated(first, 55) ^ differ ^ (differ << 14)
+    new_second = _rotated(differ, 36)
+    state[0] = new_first
+    state[1] = new_second
     return differ ^ (_rotated(both, 1) | _rotated(both, 2))
 
 
@@ -199,7 +206,8 @@ def _high_bits(state: Any, bits: int) -> Any:
 def _unit(state: Any, dtype: DType) -> Any:
     """A multiple of 2^-24, or in float64 of 2^-53, in [0, 1)."""
     bits = 53 if dtype is float64 else 24
-    return (int64 if dtype is float64 else int32)(_high_bits(state, bits)).astype(dtype) * 2.0**-bits
+    signed = int64 if dtype is float64 else int32
+    return signed(_high_bits(state, bits)).astype(dtype) * 2.0**-bits
 
 
 def _integer(state: Any, low: int, span: int) -> Any:

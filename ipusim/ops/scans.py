@@ -52,7 +52,8 @@ def cumprod(x: Any, axis: int | None = None, dtype: DType | None = None) -> Tens
 
 def _accumulate(name: str, op: str, x: Tensor, axis: int | None, dtype: DType | None) -> Tensor:
     if axis is None:
-        x, axis = x.ravel(), 0
+        x = x.ravel()
+        axis = 0
     axis = axis_of(name, x, axis)
     is_narrow = not x.dtype.is_float and x.dtype.itemsize < 4
     result_type = dtype_of(name, dtype) if dtype is not None else int32 if is_narrow else x.dtype

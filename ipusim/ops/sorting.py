@@ -26,7 +26,7 @@ from ipusim.dsl import (
     tensor,
     worker_range,
 )
-from ipusim.ops._arguments import as_tensor, axis_of, expect_shape, whole_number
+from ipusim.ops._arguments import as_tensor, axis_of, expect_shape, extremes, whole_number
 from ipusim.ops._moving import axis_moved, mapped
 from ipusim.ops._splitting import ceil_div, parts_of
 from ipusim.ops.building import iota
@@ -96,12 +96,17 @@ def _sorted(op: str, given: list[Tensor], axis: int, descending: bool, k: int | 
     if not given[0].size or not k:
         results = [each[..., :k].copy() for each in (given[0], empty_like(given[0], int32), *given[1:])]
         return [axis_moved(each, -1, axis) for each in results]
-    program, rows = current_program(), given[0].size // length
+    program = current_program()
+    rows = given[0].size // length
+    # For a few values, each block keeps only its best k, and blocks knock each other out.
     tournament = k < length and k <= _LONGEST_TOURNAMENT
     shortest = max(_SHORTEST_BLOCK, k if tournament else 0)
-    size = ceil_div(length, max(min(program.tiles * program.machine.workers // rows, length // shortest), 1))
+    workers_per_row = program.tiles * program.machine.workers // rows
+    wanted_blocks = max(min(workers_per_row, length // shortest), 1)
+    size = ceil_div(length, wanted_blocks)
     blocks = ceil_div(length, size)
-    shape, owners = (*outer, blocks * size), parts_of(rows * blocks, program.tiles)
+    shape = (*outer, blocks * size)
+    owners = parts_of(rows * blocks, program.tiles)
     mapping = by_owner(np.repeat(owners, size))
     # The padding sorts last: no key comes after it, and its positions are the highest.
     columns = [full(shape, _last_key(each, descending), each.dtype, mapping, op) for each in given]
@@ -112,18 +117,16 @@ def _sorted(op: str, given: list[Tensor], axis: int, descending: bool, k: int | 
     sort_blocks(tuple(columns), descending)
     if tournament:
         columns = [column[:, :k].copy() for column in columns]
-    for partners in (_knockout if tournament else _bitonic)(blocks):
+    rounds = _knockout(blocks) if tournament else _bitonic(blocks)
+    for partners in rounds:
         columns = _merged(columns, partners, owners, descending)
     return [axis_moved(column.reshape(*outer, -1)[..., :k], -1, axis) for column in columns]
 
 
 def _last_key(x: Tensor, descending: bool) -> Any:
-    if x.dtype.is_float:
-        return -np.inf if descending else np.nan
-    if not x.dtype.is_integer:
-        return not descending
-    limits = np.iinfo(x.dtype.host)
-    return x.dtype.host.type(limits.min if descending else limits.max)
+    if descending:
+        return extremes(x.dtype)[0]
+    return np.nan if x.dtype.is_float else extremes(x.dtype)[1]
 
 
 def _bitonic(blocks: int) -> Iterator[np.ndarray]:
@@ -144,7 +147,8 @@ def _knockout(blocks: int) -> Iterator[np.ndarray]:
 def _merged(columns: list[Tensor], partners: np.ndarray, owners: np.ndarray, descending: bool) -> list[Tensor]:
     units, size = columns[0].shape
     distance = np.tile(partners - np.arange(len(partners)), units // len(partners))
-    others, merged = ([empty_like(column, name="merge") for column in columns] for _ in range(2))
+    others = [empty_like(column, name="merge") for column in columns]
+    merged = [empty_like(column, name="merge") for column in columns]
     for column, other in zip(columns, others, strict=True):
         copy_blocks(column, other, (np.arange(units) + distance) * size, np.arange(units) * size, size, halo=False)
     sides = tensor(np.sign(distance), int8, by_owner(owners), "merge side")

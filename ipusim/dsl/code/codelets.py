@@ -53,10 +53,13 @@ class Codelet:
             raise refuse(f'a codelet\'s style is "plain", "vectors" or "assembly", not {style!r}.')
         if not isinstance(function, FunctionType):
             raise refuse("@codelet goes on a plain function.")
-        self._source_function, self._kind, self._tiles = function, kind, tiles
+        self._source_function = function
+        self._kind = kind
+        self._tiles = tiles
         self._style = style
         self._signature = inspect.signature(function)
-        self.__name__, self.__doc__ = function.__name__, function.__doc__
+        self.__name__ = function.__name__
+        self.__doc__ = function.__doc__
 
     def on(self, tiles: int | Iterable[int]) -> "Codelet":
         """This codelet for chosen tiles. Otherwise it runs on every tile that holds part of an argument."""
@@ -105,14 +108,12 @@ class Codelet:
         return next((access for access in ("InOut", "Out") if re.search(rf"\b{access}\b", text)), "In")
 
     def _where_to_run(self, kernel: Kernel, variables: list[Variable], written: set[Buffer]) -> np.ndarray | None:
+        """The tiles, or None for a call that writes a replicated tensor, and so must run alike on all."""
         layouts = {v.layout.extent_key: v.layout for v in variables if not v.layout.replicated}
         shared = [v for v, b in zip(variables, kernel.buffers, strict=True) if b in written and v.layout.replicated]
         if shared:
-            if (
-                layouts
-                or self._tiles is not None
-                or any(isinstance(s, Op) and s.op == "tile_id" for s in walk(kernel.body))
-            ):
+            knows_its_tile = any(isinstance(each, Op) and each.op == "tile_id" for each in walk(kernel.body))
+            if layouts or self._tiles is not None or knows_its_tile:
                 raise refuse(
                     f"codelet '{self.__name__}' writes the replicated tensor '{shared[0].name}', whose copies would "
                     "then differ between tiles. Give it a mapping such as counts([1] * tiles), and reduce it later."
@@ -128,22 +129,26 @@ class Codelet:
         return np.flatnonzero(used)
 
     def _kernel(self, arguments: dict[str, Any], buffers: tuple[Buffer, ...]) -> Kernel:
-        key = ((self._kind, self._style), _frozen((self._source_function, *arguments.values()), set()))
+        constants = _frozen((self._source_function, *arguments.values()), set())
+        key = ((self._kind, self._style), constants)
         memo = current()._memo
-        if key not in memo or key[1] is None:
+        if key not in memo or constants is None:
             memo[key] = Kernel(self.__name__, buffers, self._translate(arguments, len(buffers)), self._style)
         kernel: Kernel = memo[key]
         return kernel
 
     def _translate(self, arguments: dict[str, Any], first_id: int) -> Any:
-        function, facts = parse(self._source_function), Facts()
+        """The kernel's statements. Passes are repeated until one learns nothing new; see `names.py`."""
+        function = parse(self._source_function)
+        facts = Facts()
         while True:
             facts.learned = False
             out = Emitter(first_id, current().machine.workers, self._kind, facts.precisions)
             out.where = Location(function.file, function.node.lineno)
             try:
                 with out.active():
-                    worker = out.worker = out.register(INT32) if self._kind == "workers" else None
+                    worker = out.register(INT32) if self._kind == "workers" else None
+                    out.worker = worker
                     values = {name: _symbolic(out, name, value) for name, value in arguments.items()}
                     Body(function, Names(facts, (), function.outer)).run(values)
                 if facts.learned:
@@ -180,7 +185,8 @@ def in_whole_rows(view: View) -> Variable:
     """The view as a variable with no row split between tiles. A split row goes to the tile of its first element."""
     if view._storage.space != "tile":
         raise refuse(f"'{view.name}' is in {view._storage.space} memory. Bring it to the tiles with .to_tiles().")
-    row, layout = math.prod(view.shape[1:]), view._layout()
+    row = math.prod(view.shape[1:])
+    layout = view._layout()
     if layout.holds_whole_rows(row):
         return arranged(view, layout)
     firsts = view._elements().reshape(-1, row)[:, 0]
@@ -188,7 +194,8 @@ def in_whole_rows(view: View) -> Variable:
 
 
 def _buffer(variables: list[Variable], variable: Variable) -> Buffer:
-    number, layout = variables.index(variable), variable.layout
+    number = variables.index(variable)
+    layout = variable.layout
     if layout.replicated:
         return Buffer(number, variable.dtype, "replicated", layout.size)
     extent = next(i for i, other in enumerate(variables) if other.layout.extent_key == layout.extent_key)
@@ -196,6 +203,7 @@ def _buffer(variables: list[Variable], variable: Variable) -> Buffer:
 
 
 def _symbolic(out: Emitter, name: str, value: Any) -> Any:
+    """What the codelet's source sees in the place of an argument."""
     if isinstance(value, tuple) and any(isinstance(item, _Argument) for item in value):
         return tuple(_symbolic(out, f"{name}[{position}]", item) for position, item in enumerate(value))
     if not isinstance(value, _Argument):
@@ -203,7 +211,8 @@ def _symbolic(out: Emitter, name: str, value: Any) -> Any:
     rows = out.size(value.buffer, math.prod(value.shape_of_row))
     read_only = "" if value.writable else "it is an input. Mark it Out or InOut."
     array = Array(value.buffer, name, rows, value.shape_of_row, read_only=read_only, scalar=value.scalar)
-    return array[0] if value.scalar and value.buffer.kind == "replicated" and not value.writable else array
+    is_plain_number = value.scalar and value.buffer.kind == "replicated" and not value.writable
+    return array[0] if is_plain_number else array
 
 
 def _frozen(value: Any, seen: set[Any]) -> Any:

@@ -68,6 +68,8 @@ _CALLED_DIRECTLY = ("numpy", "ipusim.dsl.operators", "ipusim.dsl.code", "ipusim.
 
 
 class Expressions:
+    """The evaluator of one function's expressions. `Body` adds the statements."""
+
     def __init__(self, names: Names, file: str) -> None:
         self.names, self.file = names, file
         self.out = emitter()
@@ -135,14 +137,22 @@ class Expressions:
         return Function(node, self.file, inspect.Signature(parameters), self.names)
 
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
-        return [x for n in nodes for x in (self.value(n.value) if isinstance(n, ast.Starred) else [self.value(n)])]
+        values: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values.extend(self.value(node.value))
+            else:
+                values.append(self.value(node))
+        return values
 
     def _comprehension(self, element: ast.expr, generators: list[ast.comprehension]) -> Iterator[Any]:
         if not generators:
             yield self.value(element)
             return
-        items, outer = self.value(generators[0].iter), self.names
-        if not isinstance(items, tuple) and is_symbolic(items) and not isinstance(getattr(items, "rows", None), Const):
+        items = self.value(generators[0].iter)
+        outer = self.names
+        has_known_length = isinstance(items, tuple) or isinstance(getattr(items, "rows", None), Const)
+        if is_symbolic(items) and not has_known_length:
             raise TraceError("a comprehension needs a length that is known beforehand. Use a for loop and local().")
         for item in items:
             self.names = Names(outer.facts, (*outer.path, id(element)), outer)
@@ -162,32 +172,36 @@ class Expressions:
         first = self.value(nodes[0])
         if len(nodes) == 1:
             return first
-        choices = [lambda: self._short_circuit(conjunction, nodes[1:]), lambda: first]
-        return self._choose(first, *(choices if conjunction else choices[::-1]))
+        rest = functools.partial(self._short_circuit, conjunction, nodes[1:])
+        if conjunction:
+            return self._choose(first, rest, lambda: first)
+        return self._choose(first, lambda: first, rest)
 
-    def _choose(self, condition: Any, *choices: Callable[[], Any]) -> Any:
+    def _choose(self, condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         """Evaluate only the chosen side, unless both are harmless and cheap."""
         if not isinstance(condition, Value | Array):
-            return choices[0]() if condition else choices[1]()
-        test, sides = cast(condition, BOOL).atom, []
-        for choice in choices:
-            with self.out.nested() as block:
-                sides.append((block, number(choice())))
-        values = [value for _, value in sides]
-        types = {natural_type(stand_in(value)) for value in values}
-        dtype = (
-            types.pop() if len(types) == 1 else self.out.arithmetic.common_type([stand_in(value) for value in values])
-        )
-        dtype, origins = holder_for(values, dtype)
-        if all(_is_cheap(block) for block, _ in sides):
-            self.out.block += sides[0][0] + sides[1][0]
+            return if_true() if condition else if_false()
+        test = cast(condition, BOOL).atom
+        with self.out.nested() as true_block:
+            true_value = number(if_true())
+        with self.out.nested() as false_block:
+            false_value = number(if_false())
+        values = [true_value, false_value]
+
+        stand_ins = [stand_in(value) for value in values]
+        types = {natural_type(each) for each in stand_ins}
+        shown_type = types.pop() if len(types) == 1 else self.out.arithmetic.common_type(stand_ins)
+        dtype, origins = holder_for(values, shown_type)
+        if _is_cheap(true_block) and _is_cheap(false_block):
+            self.out.block += true_block + false_block
             return Value(self.out.op("select", test, *(cast(value, dtype).atom for value in values)), origins)
+
         result = self.out.register(dtype, mutable=True)
-        for block, value in sides:
+        for block, value in zip((true_block, false_block), values, strict=True):
             with self.out.nested() as ending:
                 self.out.assign(result, cast(value, dtype).atom)
             block += ending
-        self.out.emit(If(test, sides[0][0], sides[1][0]))
+        self.out.emit(If(test, true_block, false_block))
         return Value(self.out.op("copy", result), origins)
 
     def _call(self, function: Any, args: list[Any], options: dict[str, Any]) -> Any:
@@ -200,7 +214,9 @@ class Expressions:
         if function is builtins.print:
             return emit_print(*args, **options)
         if getattr(function, "__module__", None) in _TENSOR_MODULES:
-            return emit_print(_formatted(*args)) if function.__name__ == "print" else _not_in_codelets(function)
+            if function.__name__ == "print":
+                return emit_print(_formatted(*args))
+            raise TraceError(f"{function.__name__} works on tensors, outside codelets. For an array here, use local().")
         if isinstance(function, functools.partial):
             return self._call(function.func, [*function.args, *args], function.keywords | options)
         if function in (reversed, enumerate, zip) and any(isinstance(a, range) and len(a) > _MAX_TABLE for a in args):
@@ -236,10 +252,6 @@ def unsupported(node: ast.AST) -> TraceError:
     )
 
 
-def _not_in_codelets(function: Any) -> None:
-    raise TraceError(f"{function.__name__} works on tensors, outside codelets. For an array here, use local().")
-
-
 def _formatted(template: Any = "", *values: Any) -> Text:
     """The arguments of the tensor DSL's print, which users may have imported over Python's."""
     if not (isinstance(template, str) and values and "{" in template):
@@ -263,6 +275,7 @@ def _subscript(container: Any, key: Any) -> Any:
 
 
 def _entry(container: Any, key: Value) -> Any:
+    """The entry of a table of constants at a run-time index, as a chain of selections."""
     if isinstance(container[0], tuple | list | np.ndarray):
         return tuple(_entry(column, key) for column in zip(*container, strict=True))
     choices = [number(item) for item in container]

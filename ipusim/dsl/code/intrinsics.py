@@ -55,7 +55,8 @@ def workers() -> Any:
 def local(shape: Any, dtype: DTypeLike = FLOAT32) -> Any:
     """An array of zeros on the stack, with a shape that is known when the codelet is translated."""
     lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
-    element, out = as_dtype(dtype), emitter()
+    element = as_dtype(dtype)
+    out = emitter()
     if min(lengths) < 1 or math.prod(lengths) * element.itemsize > MAX_LOCAL_BYTES:
         raise TraceError(
             f"a local array has 1 to {MAX_LOCAL_BYTES:,} bytes, not shape {lengths}. Pass a tensor instead."
@@ -97,7 +98,7 @@ class Text:
             return Text(format(value, spec).replace("{", "{{").replace("}", "}}"))
         atom = operand(value)
         assert not isinstance(atom, int | float)
-        format(atom.dtype.host.type(0), spec)
+        format(atom.dtype.host.type(0), spec)  # a bad format fails now, with its line
         return Text(f"{{:{spec}}}" if spec else "{!s}", (atom,))
 
     @staticmethod
@@ -196,11 +197,16 @@ def _rounded(name: str) -> Callable[[Any], Value]:
     return lambda x: _to_integer(apply(name, x))
 
 
+def _numpy_name(math_name: str) -> str:
+    """math.asin is numpy.arcsin."""
+    return f"arc{math_name[1:]}" if math_name.startswith("a") else math_name
+
+
 # What Python's own functions mean when an argument exists only at run time.
 BUILT_INS: dict[Any, Callable[..., Any]] = {
-    getattr(math, name): functools.partial(apply, operator_name)
+    getattr(math, name): functools.partial(apply, _numpy_name(name))
     for name in dir(math)
-    if (operator_name := f"arc{name[1:]}" if name.startswith("a") else name) in OPERATORS and name != "remainder"
+    if _numpy_name(name) in OPERATORS and name != "remainder"  # math.remainder rounds to nearest, and NumPy's down
 }
 BUILT_INS |= {
     builtins.len: lambda x: x.shape[0] if isinstance(x, Array) else len(x),

@@ -52,8 +52,12 @@ class Facts:
 
 
 class Names:
+    """The local names of one inlined call. `path` tells that call from all others, in every pass."""
+
     def __init__(self, facts: Facts, path: tuple[Any, ...], outer: "Names | dict[str, Any]") -> None:
-        self.facts, self.path, self.outer = facts, path, outer
+        self.facts = facts
+        self.path = path
+        self.outer = outer
         self.values: dict[str, Any] = {}
         self.registers: dict[Key, Reg] = {}
         self._beginnings: dict[str, tuple[int, int]] = {}
@@ -67,7 +71,8 @@ class Names:
             if not hasattr(builtins, name):
                 raise TraceError(f"name '{name}' is not defined.")
             return getattr(builtins, name)
-        value, key = self.values[name], self._key(name)
+        value = self.values[name]
+        key = self._key(name)
         if value is _PRIVATE:
             raise TraceError(
                 f"'{name}' is assigned by the workers, and each has its own. Share it through an element of an array."
@@ -84,7 +89,8 @@ class Names:
         return Value(emitter().op("copy", self._register(name)), self.facts.origins(key))
 
     def write(self, name: str, value: Any) -> None:
-        facts, key = self.facts, self._key(name)
+        facts = self.facts
+        key = self._key(name)
         self.values[name] = value
         self._note_tuple(name, value)
         if not is_number(value) or isinstance(value, Array):

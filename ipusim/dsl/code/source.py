@@ -38,6 +38,16 @@ def outside_names(function: FunctionType) -> dict[str, Any]:
     return names
 
 
+def parse_statement(text: str) -> ast.stmt:
+    """The first statement of some source, which may be indented. Its lines are numbered from 1."""
+    if not text[0].isspace():
+        return ast.parse(text).body[0]
+    # An enclosing block makes any indentation valid, also that of multi-line strings and comments.
+    enclosing: Any = ast.parse("if 1:\n" + text).body[0]
+    statement: ast.stmt = enclosing.body[0]
+    return ast.increment_lineno(statement, -1)
+
+
 def _names_in(code: CodeType) -> list[str]:
     return [
         *code.co_names,
@@ -56,12 +66,9 @@ def _tree(code: CodeType, file: str) -> ast.FunctionDef:
             f"{file}:{code.co_firstlineno}: Python kept no source for '{code.co_name}', and a codelet is compiled from "
             "its source. Define it in a file or a notebook cell."
         ) from None
-    # An enclosing block makes any indentation valid, also that of multi-line strings and comments.
-    indented = lines[0][0].isspace()
-    node: Any = ast.parse("if 1:\n" * indented + "".join(lines)).body[0]
-    node = node.body[0] if indented else node
+    node = parse_statement("".join(lines))
     if not isinstance(node, ast.FunctionDef):
         raise TraceError(f"{file}:{first}: a codelet must be a plain function, made with def.")
     if node.name != code.co_name:
         raise TraceError(f"{file}:{first}: the file has changed since '{code.co_name}' was defined. Import it again.")
-    return ast.increment_lineno(node, first - 1 - indented)
+    return ast.increment_lineno(node, first - 1)

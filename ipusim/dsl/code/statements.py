@@ -28,6 +28,7 @@ class Body(Expressions):
         super().__init__(names, function.file)
         self.function = function
         self.end = next(self.out.ids)
+        # For each open loop, the labels of its `break` and its `continue`; None for `for w in workers():`.
         self.loops: list[tuple[int, int] | None] = []
         self.returned: list[Any] = []
         self.calls = 0
@@ -45,7 +46,9 @@ class Body(Expressions):
         if not self._scope(self.end, block):
             return self.returned[-1] if self.returned and not falls_through else None
         results = [value for value in self.returned if value is not None]
-        if results and (falls_through or len(results) < len(self.returned) or len({_form(r) for r in results}) > 1):
+        may_return_nothing = falls_through or len(results) < len(self.returned)
+        forms = {_form(result) for result in results}
+        if results and (may_return_nothing or len(forms) > 1):
             raise TraceError(f"'{self.function.node.name}' must return the same number of values on every path.")
         return self._result("return", results[0]) if results else None
 
@@ -62,9 +65,8 @@ class Body(Expressions):
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
             old = self.names.values.get(target.id)
-            if isinstance(old, Array) and (
-                old.scalar or (old.label == target.id and not old.read_only and is_number(value))
-            ):
+            names_an_output = isinstance(old, Array) and old.label == target.id and not old.read_only
+            if (isinstance(old, Array) and old.scalar) or (names_an_output and is_number(value)):
                 raise TraceError(f"this would only rebind '{target.id}'. To write the tensor, assign {target.id}[0].")
             if not self.branches:
                 self.names.begin_anew(target)
@@ -90,7 +92,8 @@ class Body(Expressions):
         return all(self._statement(node) for node in nodes)
 
     def _statement(self, node: ast.stmt) -> bool:
-        self.out.where, self.calls = Location(self.file, node.lineno), 0
+        self.out.where = Location(self.file, node.lineno)
+        self.calls = 0
         match node:
             case ast.Assign():
                 value = self.value(node.value)
@@ -100,12 +103,16 @@ class Body(Expressions):
                 if node.value:
                     self.assign(node.target, self.value(node.value))
             case ast.AugAssign(target=ast.Subscript() as target):
-                array, key = self._array(target.value), self.value(target.slice)
+                array = self._array(target.value)
+                key = self.value(target.slice)
                 array[key] = OPERATORS[type(node.op)](array[key], self.value(node.value))
             case ast.AugAssign():
                 old = self.value(node.target)
                 new = OPERATORS[type(node.op)](old, self.value(node.value))
-                old.__setitem__(0, new) if isinstance(old, Array) else self.assign(node.target, new)
+                if isinstance(old, Array):
+                    old[0] = new
+                else:
+                    self.assign(node.target, new)
             case ast.Expr():
                 self.value(node.value)
             case ast.If():
@@ -115,7 +122,8 @@ class Body(Expressions):
             case ast.Break() | ast.Continue():
                 if self.loops[-1] is None:
                     raise TraceError("`for w in workers():` is not a loop, so it has no break or continue.")
-                self.out.emit(Exit(self.loops[-1][isinstance(node, ast.Continue)]))
+                after, following = self.loops[-1]
+                self.out.emit(Exit(after if isinstance(node, ast.Break) else following))
                 return False
             case ast.Return():
                 self._return(self.value(node.value))
@@ -144,6 +152,7 @@ class Body(Expressions):
         self.out.emit(Exit(self.end))
 
     def _keep(self, name: str, value: Any) -> None:
+        """Save a returned value under hidden names, one for each number in it."""
         if isinstance(value, tuple):
             for position, item in enumerate(value):
                 self._keep(f"{name} {position}", item)
@@ -151,6 +160,7 @@ class Body(Expressions):
             self.names.write(name, _by_value(value))
 
     def _result(self, name: str, like: Any) -> Any:
+        """Read back what `_keep` saved, on whichever path."""
         if isinstance(like, tuple):
             return tuple(self._result(f"{name} {position}", item) for position, item in enumerate(like))
         self.names.forget([name])
@@ -165,13 +175,16 @@ class Body(Expressions):
         self.branches -= 1
 
     def _if(self, node: ast.If) -> bool:
-        condition, where = self.value(node.test), self.out.where
+        condition = self.value(node.test)
+        where = self.out.where
         if not isinstance(condition, Value | Array):
             return self._statements(node.body if condition else node.orelse)
-        test, before = cast(condition, BOOL).atom, dict(self.names.values)
+        test = cast(condition, BOOL).atom
+        before = dict(self.names.values)
         with self._branch() as body:
             body_ends = self._statements(node.body)
-        after_body, self.names.values = self.names.values, dict(before)
+        after_body = self.names.values
+        self.names.values = dict(before)
         with self._branch() as otherwise:
             otherwise_ends = self._statements(node.orelse)
         self.names.merge(after_body)
@@ -184,7 +197,8 @@ class Body(Expressions):
         if isinstance(node, ast.For) and isinstance(items, Span) and items.role == "workers":
             self._workers(node)
             return True
-        after, where = next(self.out.ids), self.out.where
+        after = next(self.out.ids)
+        where = self.out.where
         assigned = assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])])
         with self._branch() as block:
             if isinstance(node, ast.While):
@@ -198,11 +212,13 @@ class Body(Expressions):
         if self._scope(after, block):
             self.names.forget(assigned | assigned_in(node.orelse))
             return True
-        return not (isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value)
+        is_endless = isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value
+        return not is_endless
 
     def _iteration(self, body: list[ast.stmt], after: int) -> bool:
         """Emit a loop's body. Returns whether it has a `continue`."""
-        following, where = next(self.out.ids), self.out.where
+        following = next(self.out.ids)
+        where = self.out.where
         self.loops.append((after, following))
         with self.out.nested() as block:
             self._statements(body)
@@ -233,12 +249,9 @@ class Body(Expressions):
 
     def _for(self, node: ast.For, span: Span, after: int, assigned: set[str]) -> None:
         if isinstance(span.step, Value):
-            given = span
-            nth = lambda n: given.start + n * given.step  # noqa: E731
-            self.out.emit(
-                Check(None, cast(span.step == 0, INT32).atom, Const(1, INT32), "range() step must not be zero")
-            )
-            span = Span(0, trip_count(span), 1, span.role, nth)
+            is_zero = cast(span.step == 0, INT32).atom
+            self.out.emit(Check(None, is_zero, Const(1, INT32), "range() step must not be zero"))
+            span = _counted(span)
         if not isinstance(span.step, int | np.integer) or not span.step:
             raise TraceError("a range's step is an integer other than zero.")
         bounds = [integer(bound, "the bound of a range") for bound in (span.start, span.stop)]
@@ -261,8 +274,10 @@ class Body(Expressions):
                 self.names.forget(assigned)
 
     def _workers(self, node: ast.For) -> None:
-        assigned, where = assigned_in([node.target, *node.body]), self.out.where
-        worker = self.out.worker = self.out.register(INT32)
+        assigned = assigned_in([node.target, *node.body])
+        where = self.out.where
+        worker = self.out.register(INT32)
+        self.out.worker = worker
         self.names.make_private(assigned)
         self.loops.append(None)
         with self.out.nested() as body:
@@ -270,7 +285,8 @@ class Body(Expressions):
             self._statements(node.body)
         self.loops.pop()
         self.names.make_private(assigned)
-        self.out.worker, self.out.where = None, where
+        self.out.worker = None
+        self.out.where = where
         self.out.emit(Workers(worker, body))
 
     def _scope(self, label: int, block: Block) -> bool:
@@ -283,11 +299,17 @@ class Body(Expressions):
         return left
 
 
+def _counted(span: Span) -> Span:
+    """The same items from a loop over 0, 1, 2 and so on, since a loop of the IR has a constant step."""
+    return Span(0, trip_count(span), 1, span.role, lambda n: span.start + n * span.step)
+
+
 def _by_value(value: Any) -> Any:
     return value[0] if isinstance(value, Array) and value.scalar else value
 
 
 def _form(value: Any) -> Any:
+    """The nesting of tuples in a value."""
     return tuple(map(_form, value)) if isinstance(value, tuple) else None
 
 

@@ -179,7 +179,8 @@ class Array(Operators):
         return self.shape[0] + index if isinstance(index, int) and index < 0 else index
 
     def _checked(self, index: Any, bound: Atom) -> Atom:
-        atom, out = integer(index, f"an index of '{self.label}'"), emitter()
+        atom = integer(index, f"an index of '{self.label}'")
+        out = emitter()
         if not (isinstance(atom, Const) and isinstance(bound, Const) and 0 <= atom.value < bound.value):
             out.emit(Check(self.buffer, atom, out.arithmetic.cast(bound, atom.dtype), self.label))
         return out.arithmetic.cast(atom, INT32)

@@ -27,7 +27,9 @@ class Backend:
     """Made by `bind`. Its attributes are the routines, which all run on this backend."""
 
     def __init__(self, name: str, machine: Machine, tiles: int | None) -> None:
-        self.name, self._machine, self._tiles = name, machine, tiles
+        self.name = name
+        self._machine = machine
+        self._tiles = tiles
         self._implementation = importlib.import_module(f"{__package__}.{name}")
 
     def __repr__(self) -> str:
@@ -42,7 +44,8 @@ class Backend:
         return ["name", *routine_names()]
 
     def _run(self, routine: str, settings: tuple[Any, ...], operands: dict[str, Any]) -> Any:
-        function, traced = getattr(self._implementation, routine), _has_tensors(*settings, *operands.values())
+        function = getattr(self._implementation, routine)
+        traced = _has_tensors(*settings, *operands.values())
         if self.name == "host":
             if traced:
                 raise refuse(f"the host backend of {routine} takes NumPy arrays. For tensors, use the backend 'ipu'.")
@@ -113,7 +116,7 @@ def _check(routine: str, settings: tuple[Any, ...], operands: dict[str, tuple[An
     for setting in settings:
         if given_shape(setting) or not _is_real(setting):
             raise refuse(f"the factors of {routine} are single real numbers, not {setting!r}.")
-    lengths = {"5": 5}
+    lengths = {"5": 5}  # by the letter of each axis; the first operand that has one settles it
     for name, (value, axes) in operands.items():
         if not _is_real(value):
             raise refuse(f"{routine} needs real numbers in a full array as '{name}', not {np.asarray(value).dtype}.")

@@ -94,13 +94,15 @@ def rot(c: Any, s: Any, x: Tensor, y: Tensor) -> Any:
 def rotg(a: Any, b: Any) -> Any:
     larger = np.where(abs(a) > abs(b), a, b)
     scale = np.where(larger == 0, 1, larger)
-    c, s = np.where(larger == 0, 1, a / scale), b / scale
+    c = np.where(larger == 0, 1, a / scale)
+    s = b / scale
     length = np.sqrt(c * c + s * s)
     return c / length, s / length
 
 
 def rotm(x: Tensor, y: Tensor, param: Any) -> Any:
     flag, h11, h21, h12, h22 = param.remap(replicated())
+    # The flag says which entries are implied: 0 the diagonal's ones, 1 the other two, and -2 the whole identity.
     h11, h22 = (np.where((flag == 0) | (flag == -2), 1, h) for h in (h11, h22))
     h12, h21 = (np.where(flag == -2, 0, np.where(flag == 1, unit, h)) for h, unit in ((h12, 1), (h21, -1)))
     return h11 * x + h12 * y, h21 * x + h22 * y
@@ -131,7 +133,8 @@ def find_modified_rotation(param: InOut, d1: In, d2: In, x1: In, y1: In) -> None
         weight1, weight2 = d2, d1
     determinant = h11 * h22 - h12 * h21
     scale1, scale2 = _row_scale(weight1 / determinant), _row_scale(weight2 / determinant)
-    param[0] = flag = flag if scale1 == 1 and scale2 == 1 else -1
+    flag = flag if scale1 == 1 and scale2 == 1 else -1
+    param[0] = flag
     if flag != 0:
         param[1], param[4] = h11 * scale1, h22 * scale2
     if flag != 1:
@@ -139,7 +142,8 @@ def find_modified_rotation(param: InOut, d1: In, d2: In, x1: In, y1: In) -> None
 
 
 def _row_scale(weight: Any) -> Any:
-    size, scale = abs(weight), 1.0
+    size = abs(weight)
+    scale = 1.0
     while 0 < size <= _RESCALING**-2:
         size, scale = size * _RESCALING**2, scale / _RESCALING
     while _RESCALING**2 <= size < np.inf:

@@ -25,11 +25,14 @@ class _Boxes:
             per_feature = math.prod(box[2:]) + math.prod(problem.window) * channels
             return box[0] * (box[1] * per_feature + math.prod(reach(problem, box[2:])) * channels)
 
-        groups, features, *positions = box = split(shape, footprint)
+        box = split(shape, footprint)
+        groups, features, *positions = box
+        # The axes of an origin are (group, feature, image, row, column).
         origins = corners(shape, box)
         self.count = len(origins)
         self.sharing_filters = math.prod(map(ceil_div, shape[2:], positions))
-        self.output_origins, self.output_box = origins[:, [2, 3, 4, 0, 1]], (*positions, groups, features)
+        self.output_origins = origins[:, [2, 3, 4, 0, 1]]
+        self.output_box = (*positions, groups, features)
         self.filter_origins = np.insert(origins[:, :2], [0, 0, 0], 0, axis=1)
         self.filter_box = (*problem.window, channels, groups, features)
         self.inputs = fetch_input(problem, x, self.output_origins * (1, 1, 1, 1, 0), (*positions, groups, channels))
@@ -90,7 +93,9 @@ def _clear(sums: Any) -> None:
 def _add_products(sums: Any, pixel: Any, channel: Any, factors: Any) -> None:
     """`sums[g, f] += pixel[g, channel] * factors[g, f]`."""
     for g in range(len(sums)):
-        value, row, terms = pixel[g, channel].astype(sums.dtype), sums[g], factors[g]
+        value = pixel[g, channel].astype(sums.dtype)
+        row = sums[g]
+        terms = factors[g]
         if len(row) == 1:
             row[0] += value * terms[0]
         else:

@@ -20,12 +20,17 @@ Algorithm = str | Callable[[ConvolutionProblem], str]
 PerAxis = int | Sequence[int]
 
 _OP = "convolution"
-# The forward pass and the filter gradient.
-_ALGORITHMS: dict[str, tuple[Callable[..., Tensor], ...]] = {
-    "direct": (direct.forward, direct.filter_gradient),
-    "im2col": (im2col.forward, im2col.filter_gradient),
-    "1x1": (functools.partial(im2col.forward, expand=False), functools.partial(im2col.filter_gradient, expand=False)),
-    "winograd": (winograd.forward, winograd.filter_gradient),
+_FORWARD: dict[str, Callable[..., Tensor]] = {
+    "direct": direct.forward,
+    "im2col": im2col.forward,
+    "1x1": functools.partial(im2col.forward, expand=False),
+    "winograd": winograd.forward,
+}
+_FILTER_GRADIENT: dict[str, Callable[..., Tensor]] = {
+    "direct": direct.filter_gradient,
+    "im2col": im2col.filter_gradient,
+    "1x1": functools.partial(im2col.filter_gradient, expand=False),
+    "winograd": winograd.filter_gradient,
 }
 
 
@@ -49,7 +54,7 @@ def convolution(
     problem = _problem("forward", x.dtype, x.shape, w.shape, stride, padding, dilation, groups)
     name = _choose(algorithm, problem)
     with stage(f"convolution ({name})"):
-        y = _ALGORITHMS[name][0](problem, _as_image(x), w if w.ndim == 4 else w[None])
+        y = _FORWARD[name](problem, _as_image(x), w if w.ndim == 4 else w[None])
         return y.reshape(_output_shape(problem, x.ndim))
 
 
@@ -68,12 +73,14 @@ def convolution_input_gradient(
 
     It is a convolution of `dy`, with `stride - 1` zeros between its elements, by the mirrored filters.
     """
-    (dy, w), input_shape = _alike(dy, w), shape_of(_OP, input_shape)
+    (dy, w) = _alike(dy, w)
+    input_shape = shape_of(_OP, input_shape)
     problem = _problem("input_gradient", w.dtype, input_shape, w.shape, stride, padding, dilation, groups)
     _check_gradient(problem, dy, w.ndim)
     name = _choose(algorithm, problem)
     with stage(f"convolution input gradient ({name})"):
-        dy, (down, across) = _as_image(dy), problem.stride
+        dy = _as_image(dy)
+        (down, across) = problem.stride
         if problem.stride != (1, 1):
             size = np.subtract(problem.output, 1) * problem.stride + 1
             spaced = zeros((problem.batch, *size, problem.features), dy.dtype, EVENLY, "spaced gradient")
@@ -89,7 +96,7 @@ def convolution_input_gradient(
             stride=(1, 1),
             padding=tuple((np.subtract(problem.window, 1) * problem.dilation - problem.padding).tolist()),
         )
-        dx = _ALGORITHMS[name][0](backward, dy, reshaped(mirrored, (*problem.window, -1, problem.channels)))
+        dx = _FORWARD[name](backward, dy, reshaped(mirrored, (*problem.window, -1, problem.channels)))
         return dx.reshape(input_shape)
 
 
@@ -105,12 +112,13 @@ def convolution_filter_gradient(
     algorithm: Algorithm = select_convolution,
 ) -> Tensor:
     """The gradient of `sum(convolution(x, w, ...) * dy)` with respect to `w`."""
-    (x, dy), filter_shape = _alike(x, dy), shape_of(_OP, filter_shape)
+    (x, dy) = _alike(x, dy)
+    filter_shape = shape_of(_OP, filter_shape)
     problem = _problem("filter_gradient", x.dtype, x.shape, filter_shape, stride, padding, dilation, groups)
     _check_gradient(problem, dy, x.ndim)
     name = _choose(algorithm, problem)
     with stage(f"convolution filter gradient ({name})"):
-        return _ALGORITHMS[name][1](problem, _as_image(x), _as_image(dy)).reshape(filter_shape)
+        return _FILTER_GRADIENT[name](problem, _as_image(x), _as_image(dy)).reshape(filter_shape)
 
 
 def _alike(a: Any, b: Any) -> tuple[Tensor, Tensor]:
@@ -167,13 +175,28 @@ def _problem(
             f"and features that divide into the groups. The input has shape {x}."
         )
     size, window = np.array(x[1:-1]), np.array(w[:-2])
-    steps, gaps = per_axis(_OP, "stride", stride, len(size)), per_axis(_OP, "dilation", dilation, len(size))
+    steps = per_axis(_OP, "stride", stride, len(size))
+    gaps = per_axis(_OP, "dilation", dilation, len(size))
     span = (window - 1) * gaps + 1
     before, after = margins(_OP, padding, size, span, steps)
     padded = before + size + after
 
     def pair(values: np.ndarray, missing: int = 1) -> tuple[int, int]:
-        return int(values[0]) if len(values) == 2 else missing, int(values[-1])
+        """A 1-D convolution is a 2-D one with a single row."""
+        down = int(values[0]) if len(values) == 2 else missing
+        return down, int(values[-1])
 
-    shapes = x[0], pair(size), x[-1], pair(window), pair((padded - span) // steps + 1), w[-1]
-    return ConvolutionProblem(direction, dtype, *shapes, pair(steps), pair(gaps), pair(before, 0), groups)
+    return ConvolutionProblem(
+        direction=direction,
+        dtype=dtype,
+        batch=x[0],
+        size=pair(size),
+        channels=x[-1],
+        window=pair(window),
+        output=pair((padded - span) // steps + 1),
+        features=w[-1],
+        stride=pair(steps),
+        dilation=pair(gaps),
+        padding=pair(before, missing=0),
+        groups=groups,
+    )

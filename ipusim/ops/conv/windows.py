@@ -27,7 +27,8 @@ def output_of(problem: ConvolutionProblem) -> Tensor:
 
 def split(shape: Sequence[int], footprint: Callable[[list[int]], int]) -> list[int]:
     """A box, at most one for each tile. Each cut is on the axis that saves the most memory for the tiles it takes."""
-    tiles, box = current_program().tiles, list(shape)
+    tiles = current_program().tiles
+    box = list(shape)
     while footprint(box) > _SMALL_FOOTPRINT:
         parts = [ceil_div(length, side) for length, side in zip(shape, box, strict=True)]
         cuts = []
@@ -36,6 +37,7 @@ def split(shape: Sequence[int], footprint: Callable[[list[int]], int]) -> list[i
             if ceil_div(length, side) > parts[axis]:
                 cut = [*box[:axis], side, *box[axis + 1 :]]
                 saving = math.log(footprint(box) / footprint(cut), ceil_div(length, side) / parts[axis])
+                # Of cuts that save about the same, the one on the outermost axis wins.
                 cuts.append((round(saving, 1), -axis, cut))
         if not cuts:
             break
@@ -65,12 +67,19 @@ def write_patches(problem: ConvolutionProblem, x: Tensor, patches: Tensor) -> No
 
     An input element travels to a tile once, and is repeated there for each window that covers it.
     """
-    shape, taps = (*patches.shape[:4], patches.shape[6]), math.prod(problem.window)
-    box = split(shape, lambda b: (math.prod(reach(problem, b[:3])) + math.prod(b[:3]) * taps) * b[3] * b[4])
+    shape = (*patches.shape[:4], patches.shape[6])
+    taps = math.prod(problem.window)
+
+    def footprint(box: list[int]) -> int:
+        *positions, groups, channels = box
+        return (math.prod(reach(problem, positions)) + math.prod(positions) * taps) * groups * channels
+
+    box = split(shape, footprint)
     origins = corners(shape, box)
     inputs = fetch_input(problem, x, origins, box)
     image, row, column, group, channel = row_major(inputs.shape[1:])
-    (down, across), (gap_down, gap_across) = problem.stride, problem.dilation
+    down, across = problem.stride
+    gap_down, gap_across = problem.dilation
     strides = (image, row * down, column * across, group, row * gap_down, column * gap_across, channel)
     expanded = restride(inputs, (*box[:4], *problem.window, box[4]), strides)
     store(expanded, patches, np.insert(origins, [4, 4], 0, axis=1))

@@ -22,16 +22,16 @@ _B = np.array([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
 
 
 def forward(problem: ConvolutionProblem, x: Tensor, w: Tensor) -> Tensor:
-    (down, across), (rows, columns) = _block(problem), _blocks(problem)
+    (down, across) = _block(problem)
+    (rows, columns) = _blocks(problem)
     filters = _transform(_matrix(problem, _G), by_group(problem, w).transpose(0, 1, 3, 2, 4), axes=2)
     products = matmul(_transformed_input(problem, x), filters, mapping=EVENLY)
     blocks = _transform(_matrix(problem, _A), products).reshape(
         down, across, problem.groups, problem.batch, rows, columns, -1
     )
     y = temporary((problem.batch, rows * down, columns * across, problem.features), problem.dtype, "convolution")
-    assign(
-        y.reshape(problem.batch, rows, down, columns, across, problem.groups, -1), blocks.transpose(3, 4, 0, 5, 1, 2, 6)
-    )
+    in_blocks = y.reshape(problem.batch, rows, down, columns, across, problem.groups, -1)
+    assign(in_blocks, blocks.transpose(3, 4, 0, 5, 1, 2, 6))
     result = output_of(problem)
     assign(result, y[:, : problem.output[0], : problem.output[1]])
     return result

@@ -79,7 +79,8 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
 def softmax_gradient(grad: Any, x: Any, axis: int = -1) -> Tensor:
     """y (grad - sum(grad y)), where y = softmax(x)."""
     x = as_floats("softmax_gradient", x)
-    grad, y = upstream("softmax_gradient", grad, x), probabilities(x, axis_of("softmax_gradient", x, axis))
+    grad = upstream("softmax_gradient", grad, x)
+    y = probabilities(x, axis_of("softmax_gradient", x, axis))
     return converted(y * (grad - (y * grad).sum(axis, keepdims=True)), x.dtype)
 
 

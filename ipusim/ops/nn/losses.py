@@ -55,7 +55,8 @@ def squared_loss_gradient(grad: Any, x: Any, target: Any) -> Tensor:
 
 
 def _probabilities(op: str, logits: Tensor, labels: Any) -> Tensor:
-    classes, labels = logits.shape[axis_of(op, logits, -1)], as_tensor(labels)
+    classes = logits.shape[axis_of(op, logits, -1)]
+    labels = as_tensor(labels)
     if labels.dtype.is_float:
         expect_shape(op, "integer labels, or probabilities", labels, logits.shape)
         return converted(labels, working_type(logits.dtype))

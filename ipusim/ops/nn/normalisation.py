@@ -82,7 +82,8 @@ def _backward(grad: Any, x: Tensor, shape: Axes, axes: Axes, scale: Any, epsilon
     """With w the whitened x and g = grad scale: dx = (g - mean(g) - w mean(g w)) / sqrt(variance + epsilon)."""
     _, centred, variance = _moments(widened(x).reshape(shape), axes)
     inverse = rsqrt(variance + epsilon)
-    w, g = centred * inverse, (grad * _like(x, scale)).reshape(shape)
+    w = centred * inverse
+    g = (grad * _like(x, scale)).reshape(shape)
     dx = (g - g.mean(axes, keepdims=True) - w * (g * w).mean(axes, keepdims=True)) * inverse
     others = _all_but_last(x)
     parts = dx.reshape(x.shape), (grad * w.reshape(x.shape)).sum(others), grad.sum(others)

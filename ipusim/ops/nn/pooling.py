@@ -33,10 +33,12 @@ def max_pool_gradient(grad: Any, x: Any, window: Any, stride: Any = None, paddin
     x = as_floats("max_pool_gradient", x)
     pattern, shape = _windows("max_pool_gradient", x, window, stride, padding)
     grad = _upstream("max_pool_gradient", grad, shape, x)
-    forward, back = Neighbours(pattern, shape[-1]), Neighbours(pattern.T.tocsr(), shape[-1])
+    forward = Neighbours(pattern, shape[-1])
+    back = Neighbours(pattern.T.tocsr(), shape[-1])
     winners = forward.results(int32, "max_pool winners")
     pool_winners(winners, forward.fetch(x), forward.source_rows(), forward.spans, forward.slots)
-    winners, dx = back.fetch(forward.collect(winners, shape)), back.sums(x.dtype, "max_pool_gradient")
+    winners = back.fetch(forward.collect(winners, shape))
+    dx = back.sums(x.dtype, "max_pool_gradient")
     pool_max_back(dx, back.fetch(grad), winners, back.result_rows(), back.spans, back.slots)
     return back.collect(converted(dx, x.dtype), x.shape, x.mapping)
 
@@ -82,9 +84,9 @@ def _windows(op: str, x: Tensor, window: Any, stride: Any, padding: Any) -> tupl
     for length, size, step, before, after in zip(lengths, sizes, steps, *sides, strict=True):
         covered = np.arange(-before, length + after - size + 1, step)[:, None] + np.arange(size)
         inside = (covered >= 0) & (covered < length)
-        factors.append(
-            sparse.coo_array((inside[inside], (inside.nonzero()[0], covered[inside])), (len(covered), length))
-        )
+        positions = inside.nonzero()[0], covered[inside]
+        factors.append(sparse.coo_array((inside[inside], positions), (len(covered), length)))
+    # The pattern of all axes together is the Kronecker product of each axis's own.
     pattern = sparse.csr_array(functools.reduce(functools.partial(sparse.kron, format="coo"), factors))
     pattern.sort_indices()
     return pattern, (*(int(factor.shape[0]) for factor in factors), x.shape[-1])

@@ -28,7 +28,9 @@ def lstm(
     def step(inputs: Any, recurrent: Any) -> None:
         i, f, g, o = layer.gates(inputs + recurrent, h)
         cell = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
-        c[...], h[...] = cell, sigmoid(o) * np.tanh(cell)
+        hidden = sigmoid(o) * np.tanh(cell)
+        c[...] = cell
+        h[...] = hidden
 
     return layer.run(step, h), (h, c)
 
@@ -42,10 +44,12 @@ def gru(
     z = sigmoid(a_z + b_z), and h = (1 - z) tanh(a_n + r b_n) + z h.
     """
     layer = _Layer("gru", 3, x, input_weights, hidden_weights, bias)
-    h, offset = layer.state(state), layer.bias("hidden_bias", hidden_bias)
+    h = layer.state(state)
+    offset = layer.bias("hidden_bias", hidden_bias)
 
     def step(inputs: Any, recurrent: Any) -> None:
-        a, b = layer.gates(inputs, h), layer.gates(recurrent + offset, h)
+        a = layer.gates(inputs, h)
+        b = layer.gates(recurrent + offset, h)
         r, z = sigmoid(a[0] + b[0]), sigmoid(a[1] + b[1])
         h[...] = (1 - z) * np.tanh(a[2] + r * b[2]) + z * h
 
@@ -53,13 +57,19 @@ def gru(
 
 
 class _Layer:
+    """What both layers share: the checks, the product of all inputs with their weights, and the loop."""
+
     def __init__(self, op: str, gates: int, x: Any, input_weights: Any, hidden_weights: Any, bias: Any) -> None:
         x = as_floats(op, x)
         W, U = (converted(as_floats(op, each, beside=x), x.dtype) for each in (input_weights, hidden_weights))
         if x.ndim != 3 or U.ndim != 2 or not x.size or not U.size:
             raise refuse(f"{op} needs x as (steps, batch, features) and matrices of weights, not {x.shape}, {U.shape}.")
-        (self.steps, self.batch, features), self.hidden = x.shape, len(U)
-        self.op, self.dtype, self.width, self.weights = op, x.dtype, gates * self.hidden, U
+        self.steps, self.batch, features = x.shape
+        self.hidden = len(U)
+        self.op = op
+        self.dtype = x.dtype
+        self.width = gates * self.hidden
+        self.weights = U
         expect_shape(op, "hidden_weights", U, (self.hidden, self.width))
         expect_shape(op, "input_weights", W, (features, self.width))
         shape = self.steps, self.batch, self.width
