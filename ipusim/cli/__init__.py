@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ipusim import __version__
-from ipusim.cli import doctor, dump, fit, jobs, report, reprice, schema, solve, sweep, validate
+from ipusim.cli import doctor, dump, fit, jobs, report, reprice, scaling, schema, solve, sweep, validate
 from ipusim.errors import IpusimError
 
 __all__ = ["main"]
@@ -21,7 +21,7 @@ def build_app() -> typer.Typer:
     gc.set_threshold(50_000)
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for commands in (solve, report, fit, dump, sweep, reprice, schema, jobs, doctor, validate):
+    for commands in (solve, report, fit, dump, sweep, scaling, reprice, schema, jobs, doctor, validate):
         commands.register(app)
     return app
 

@@ -7,6 +7,15 @@ from pathlib import Path
 from ipusim.errors import InputError
 
 
+def make_directory(target: Path) -> Path:
+    path = target.expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{target}: cannot make this directory: {error.strerror}.") from None
+    return path
+
+
 def write_file(target: str | Path, content: bytes) -> None:
     """An earlier file is replaced only once the new one is whole."""
     path = Path(target).expanduser()

@@ -13,6 +13,7 @@ from ipusim.report.files import write_file
 from ipusim.report.sweeping import counted_iterations
 from ipusim.report.views import Row
 from ipusim.report.wording import counted, duration
+from ipusim.runtime.records.folder import SUMMARY
 
 KINDS = ("sweep", "scaling")
 _FORMAT = b"1"
@@ -58,10 +59,10 @@ _SOLVE_COLUMNS: _Columns = {
 
 
 class Listing:
-    """Rows of a study as text. The first `names` columns are names, the last is the outcome, and the rest numbers."""
+    """Rows of a study as text: first the columns `names`, then numbers, and last the outcome."""
 
     def __init__(self, rows: list[Row], names: list[str], columns: _Columns, outcome: Callable[[Row], str]) -> None:
-        self.names = len(names)
+        self.alignments = "<" * len(names) + ">" * len(columns) + "<"
         self.headings = [*map(str.title, names), *(heading for heading, _ in columns.values()), "Outcome"]
         self.rows = []
         for row in rows:
@@ -86,6 +87,19 @@ def save(table: pa.Table, path: Path) -> None:
     content = io.BytesIO()
     pq.write_table(table, content)
     write_file(path, content.getvalue())
+
+
+def find(place: Path) -> Path | None:
+    """The table of a study at this file or in this directory. None if there is a run's record, or neither."""
+    path = place.expanduser()
+    if path.is_file():
+        return path if path.suffix == ".parquet" else None
+    tables = [path / f"{kind}.parquet" for kind in KINDS if (path / f"{kind}.parquet").is_file()]
+    if not tables or (path / SUMMARY).exists():
+        return None
+    if len(tables) > 1:
+        raise InputError(f"{place} holds two studies. Give {tables[0]} or {tables[1]}.")
+    return tables[0]
 
 
 def load(path: Path) -> pa.Table:

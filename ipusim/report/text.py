@@ -1,9 +1,11 @@
-"""Records as text for a terminal."""
+"""Records and studies as text for a terminal."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from ipusim.report import findings, views
+import pyarrow as pa
+
+from ipusim.report import findings, studies, views
 from ipusim.report.comparing import Comparison, Measure
 from ipusim.report.ranges import known_range
 from ipusim.report.wording import counted, duration, printable
@@ -40,6 +42,16 @@ def compare(first: Record, second: Record, names: tuple[str, str] = ("A", "B")) 
     if stages := comparison.stages():
         parts.append(_measures("Device time by stage, without the stages inside it", comparison, stages[:_TOP]))
     return "\n\n".join(parts)
+
+
+def study(results: pa.Table) -> str:
+    """The rows of a sweep or of a scaling study."""
+    listings = studies.listings(results)
+    tables = {name: table([each.headings, *each.rows], each.alignments) for name, each in listings.items()}
+    if not studies.is_scaling(results):
+        return "".join(tables.values())
+    heading = printable(f"{studies.title(results)}: {studies.subject(results)}. Times are modelled.")
+    return "\n\n".join([heading, *(f"{name}\n{rows}" for name, rows in tables.items())])
 
 
 def fullest_tile(record: Record) -> str:
@@ -97,9 +109,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         facts.append(("Device time", f"{duration(summary['device_seconds'])} modelled: {work}"))
     if likely := known_range(record):
         facts.append(("Likely range", str(likely)))
-    if total := summary["cycles"]:
-        shares = [f"{phase} {cycles / total:.1%}" for phase, cycles in views.phase_cycles(record).items() if cycles]
-        facts.append(("Spent on", ", ".join(shares)))
+    if summary["cycles"]:
+        facts.append(("Spent on", views.phase_shares(record)))
     facts.append(("Fullest tile", fullest_tile(record)))
     if "host_seconds" in summary:
         times = [f"{phase} {seconds:.2f} s" for phase, seconds in summary["host_seconds"].items()]

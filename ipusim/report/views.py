@@ -88,6 +88,15 @@ def phase_cycles(record: Record) -> dict[str, int]:
     return {phase: sum(record["supersteps"][f"{phase}_cycles"].to_pylist()) for phase in PHASES}
 
 
+def phase_shares(record: Record) -> str:
+    total = record.summary["cycles"]
+    return ", ".join(f"{phase} {cycles / total:.1%}" for phase, cycles in phase_cycles(record).items() if cycles)
+
+
+def used_phases(*records: Record) -> list[str]:
+    return [phase for phase in PHASES if any(phase_cycles(record)[phase] for record in records)]
+
+
 def tile_cycles(record: Record) -> np.ndarray | None:
     """Each tile's cycles of compute. A record has none if it did not run, or was given new prices for compute."""
     column = record["tiles"]["compute_cycles"]
@@ -116,6 +125,11 @@ def nested_cycles(stages: list[Row]) -> dict[str, int]:
 
 def by_line(record: Record) -> list[Row]:
     return _cycles_by(record, ("file", "line", "source"))
+
+
+def short_place(row: Row, parts: int) -> str:
+    """A row's line, after the last so many parts of its file's path."""
+    return f"{'/'.join(row['file'].split('/')[-parts:])}:{row['line']}"
 
 
 def tensors(record: Record) -> list[Row]:

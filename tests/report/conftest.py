@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ipusim as ipu
-from ipusim.report import Record
+from ipusim.report import Record, scaling
 from ipusim.solvers import Poisson
 
 
@@ -20,6 +20,12 @@ def solved(tmp_path_factory, small_ipus):
     directory = tmp_path_factory.mktemp("solved")
     result = ipu.solve(Poisson(10, 9, 8), None, "mpir", tiles=16, machine=small_ipus, record=directory)
     return directory, result, Record.load(directory)
+
+
+@pytest.fixture(scope="session")
+def studied(small_ipus):
+    """A weak-scaling study whose sizes are only priced."""
+    return scaling(Poisson(8, 8, 4), "mpir", weak=True, ipus=[1, 2, 4], machines=small_ipus, solve_seconds=0)
 
 
 @pytest.fixture

@@ -1,6 +1,11 @@
-import json
+"""The page, in a real browser."""
+
+import io
+import re
 import shutil
 
+import matplotlib.image
+import pyarrow.csv
 import pytest
 
 import ipusim as ipu
@@ -9,10 +14,27 @@ from ipusim.report import Record
 from ipusim.solvers import Poisson
 
 SECTIONS = ["overview", "convergence", "cycles", "timeline", "tiles", "memory", "traffic", "setup"]
+PHONE = {"width": 360, "height": 740}
+# A4 within margins of 1 cm.
+PAPER = {"width": 718, "height": 1047}
 COLOURS = """canvas => {
     const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
     return new Set(new Uint32Array(pixels.buffer)).size;
 }"""
+# What the chart that has the focus reads out, from its first value to its last.
+READ_ALL = """() => {
+    const plot = document.activeElement;
+    const said = [];
+    for (let key = "Home"; ; key = "ArrowRight") {
+        plot.dispatchEvent(new KeyboardEvent("keydown", { key }));
+        const text = plot.parentNode.querySelector("output").textContent;
+        if (text === said.at(-1)) return said;
+        said.push(text);
+    }
+}"""
+CUT_OFF = """() => [...document.querySelectorAll("body *")]
+    .filter((node) => node.getBoundingClientRect().right > innerWidth + 1)
+    .map((node) => node.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture(scope="module")
@@ -26,19 +48,24 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Opens a record's page. The test fails if that logs anything or asks for anything but its own file."""
-    page, path, trouble = browser.new_page(), tmp_path / "page.html", []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+    """Opens a page. The test fails if that logs anything or asks for anything but its own file."""
+    path = tmp_path / "page.html"
+    trouble = []
+    pages = []
 
-    def open_page(record, other=None):
-        report.write_page(record, path, other)
+    def open_page(source, other=None, downloads=False, **device):
+        report.write_page(source, path, other, downloads=downloads)
+        page = browser.new_page(**device)
+        pages.append(page)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on("request", lambda each: each.url.startswith((path.as_uri(), "blob:")) or trouble.append(each.url))
         page.goto(path.as_uri())
         return page
 
     yield open_page
-    page.close()
+    for page in pages:
+        page.close()
     assert not trouble
 
 
@@ -46,25 +73,119 @@ def sections(page):
     return page.locator("section").evaluate_all("nodes => nodes.map(node => node.id)")
 
 
-def test_the_page_of_a_solve_on_four_ipus(show, tmp_path):
-    result = ipu.solve(Poisson(32, 32, 23), None, "mpir", tiles=4 * 1472, record=tmp_path)
-    page = show(Record.load(tmp_path))
+def readout(page, chart):
+    return page.inner_text(f"#chart-{chart} output")
+
+
+def read_all(page, chart):
+    page.focus(f"#chart-{chart} .plot")
+    return page.evaluate(READ_ALL)
+
+
+def numbers_after(label, texts):
+    return [float(re.search(rf"{label}([\d.,e+-]+)", text)[1].replace(",", "")) for text in texts]
+
+
+def test_the_page_of_a_solve_on_four_ipus(show, solved):
+    _, result, record = solved
+    page = show(record)
     assert sections(page) == SECTIONS
-    assert "5,888 tiles of 4 IPUs" in page.inner_text("header") and f"{result.cycles:,}" in page.inner_text("header")
-    assert min(canvas.evaluate(COLOURS) for canvas in page.locator("canvas").all()) > 3
-    for selector, words in {
-        "#timeline canvas": "Superstep",
-        "#tiles canvas": "on IPU",
-        "#memory canvas": "bytes",
-    }.items():
-        page.locator(selector).last.hover(position={"x": 70, "y": 60})
-        assert words in page.inner_text("#tip")
-    lanes = page.locator("#timeline canvas").last
-    before = lanes.evaluate("canvas => canvas.toDataURL()")
+    assert "16 tiles of 4 IPUs" in page.inner_text("header") and f"{result.cycles:,}" in page.inner_text("header")
+    assert min(canvas.evaluate(COLOURS) for canvas in page.locator(".plot canvas").all()) > 3
+    for chart, words in {"timeline": "Superstep", "tile-memory": "on IPU", "live-memory": "bytes"}.items():
+        page.hover(f"#chart-{chart} .plot", position={"x": 90, "y": 30})
+        assert words in readout(page, chart)
+    page.focus("#chart-flame .plot")
+    before = page.locator("#chart-flame canvas").evaluate("canvas => canvas.toDataURL()")
+    for key in ("End", "Enter"):
+        page.keyboard.press(key)
+    assert page.locator("#chart-flame canvas").evaluate("canvas => canvas.toDataURL()") != before
+
+
+def test_every_value_can_be_read_by_keyboard(show, solved):
+    record = solved[2]
+    page = show(record)
+    reached = set()
+    for _ in range(page.locator("a, button, summary, .plot").count()):
+        page.keyboard.press("Tab")
+        reached.add(page.evaluate("document.activeElement.closest('figure:has(.plot)')?.id"))
+    assert len(reached - {None}) == page.locator(".plot").count() == 8
+
+    tiles = record["tiles"].to_pydict()
+    assert numbers_after("Peak memory: ", read_all(page, "tile-memory")) == tiles["peak_bytes"]
+    assert numbers_after("Cycles: ", read_all(page, "tile-compute")) == tiles["compute_cycles"]
+    assert numbers_after("Memory: ", read_all(page, "live-memory")) == record["steps"]["live_bytes"].to_pylist()
+    assert sum(numbers_after("· ", read_all(page, "traffic"))) == sum(record["links"]["bytes"].to_pylist())
+    residuals = numbers_after("residual: ", read_all(page, "convergence"))
+    assert sorted(residuals) == pytest.approx(sorted(record["residuals"]["residual"].to_pylist()), rel=0.006, abs=0)
+    phases = re.findall(r"(?:compute|exchange|sync) ([\d,]*\d)", " ".join(read_all(page, "timeline")))
+    assert sum(int(cycles.replace(",", "")) for cycles in phases) == record.summary["cycles"]
+
+    page.focus("#chart-traffic .plot")
+    for key in ("Home", "ArrowDown", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    assert readout(page, "traffic").startswith("IPU 1 → IPU 2")
+
+
+def test_a_phone_shows_everything_and_a_tap_reads_a_value(show, solved, studied):
+    for source in (studied, solved[2]):
+        page = show(source, viewport=PHONE, has_touch=True)
+        for more in page.locator(".table > button, summary").all():
+            more.tap()
+        assert page.evaluate(CUT_OFF) == []
+    page.tap("#chart-tile-memory .plot", position={"x": 10, "y": 25})
+    assert readout(page, "tile-memory").startswith("Tile 0,")
+    page.locator("#chart-tile-memory").get_by_label("Next value").tap()
+    assert readout(page, "tile-memory").startswith("Tile 1,")
+
+
+def test_the_page_prints_whole_and_on_white(show, solved, studied):
+    for source in (studied, solved[2]):
+        page = show(source, viewport=PAPER, color_scheme="dark")
+        page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        page.emulate_media(media="print")
+        assert page.evaluate(CUT_OFF) == []
+        assert page.locator(":is(tr, pre, canvas, .bar):not(:visible)").count() == 0
+        style = page.locator(".bar div").first.evaluate("node => ({ ...getComputedStyle(node) })")
+        assert (style["printColorAdjust"], style["color"]) == ("exact", "rgb(26, 33, 48)")
+
+
+def test_a_chart_is_saved_from_the_page(show, studied):
+    page = show(studied, downloads=True)
+    assert page.locator(".savers button").count() == 4 * (len(report.charts(studied)) - 1)
+    saved = {}
+    for suffix in ("svg", "pdf", "png", "csv"):
+        with page.expect_download() as download:
+            page.get_by_label(f"Save Time per iteration as {suffix.upper()}").press("Enter")
+        assert download.value.suggested_filename == f"iteration-time.{suffix}"
+        saved[suffix] = download.value.path().read_bytes()
+    assert [saved["svg"], saved["pdf"]] == report.charts(studied)["iteration-time"].render("svg", "pdf")
+    assert pyarrow.csv.read_csv(io.BytesIO(saved["csv"]))["efficiency"].equals(studied["efficiency"])
+    picture = matplotlib.image.imread(io.BytesIO(saved["png"]))
+    assert picture.shape[1] > 1600 and 0.8 < picture.mean() < 0.995
+
+
+def test_the_page_says_which_share_of_a_stage_is_meant(show, solved):
+    page = show(solved[2])
+    (said,) = [text for text in read_all(page, "flame") if text.startswith("PBiCGStab ·")]
+    nested, own = re.search(r"(\S+) with the stages inside it, (\S+) by itself", said).groups()
+    rows = [row.split("\t")[:3] for row in page.locator("#chart-stages tr").all_inner_texts()]
+    assert rows[0] == ["Stage", "With inner stages", "By itself"]
+    assert ["IterativeRefinement › PBiCGStab", nested, own] in rows
+
+
+def test_the_timeline_has_totals_and_iterations_and_the_maps_their_extremes(show, solved):
+    record = solved[2]
+    page = show(record)
     page.get_by_role("button", name="Show all").click()
-    assert lanes.evaluate("canvas => canvas.toDataURL()") != before
-    page.locator(".flame div", has_text="spmv").first.click()
-    assert page.locator(".flame div").count() == 4
+    compute = sum(record["supersteps"]["compute_cycles"].to_pylist()) / record.summary["cycles"]
+    assert f"compute {compute:.1%}" in page.inner_text("#chart-timeline")
+    page.focus("#chart-timeline .plot")
+    for key in ("Home", "ArrowDown", "ArrowDown"):
+        page.keyboard.press(key)
+    assert "after iteration 2 " in readout(page, "timeline")
+    assert f"fullest: tile {record.summary['fullest_tile']}," in page.inner_text("#chart-tile-memory")
+    assert "busiest: tile" in page.inner_text("#chart-tile-compute")
 
 
 def test_names_stay_text(show, tmp_path, counting):
@@ -79,20 +200,29 @@ def test_names_stay_text(show, tmp_path, counting):
     page = show(Record(record.summary | {"problem": f"</title>{names[1]}"}, record.tables))
     assert names[0] in page.inner_text("#memory") and names[2] in page.inner_text("#cycles")
     assert names[1] in page.inner_text("pre.bad") and names[1] in page.title()
+    assert "did not reach its end" in page.inner_text("header")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
     assert "\\x1b[2J" in report.summarise(record)
 
 
-def test_pages_of_comparisons_and_of_records_with_little_in_them(show, solved, tmp_path):
+def test_a_comparison_shows_both_runs_in_every_section(show, solved):
     record = solved[2]
-    page = show(report.reprice(record, clock=record.summary["machine"]["clock"] * 2, compute={"divide": 9}), record)
-    assert "Device time" in page.inner_text("#comparison")
-    page = show(report.fit(Poisson(20, 20, 20), None, "mpir", tiles=1).record)
+    page = show(record, report.reprice(record, clock=record.summary["machine"]["clock"] / 2))
+    assert re.match(r"A is \S+ times as fast as B", page.inner_text(".verdict"))
+    for section in ("cycles", "timeline", "tiles", "memory", "traffic"):
+        assert {title[:2] for title in page.locator(f"#{section} h3").all_inner_texts()} == {"A:", "B:"}
+
+
+def test_pages_of_records_with_little_in_them(show, solved, tmp_path):
+    plan = report.fit(Poisson(20, 20, 20), None, "mpir", tiles=1, search=False).record
+    page = show(plan)
     assert sections(page) == ["tiles", "memory", "setup"] and "does not fit" in page.inner_text("#tiles")
+    page = show(solved[2], plan)
+    assert "cannot be compared" in page.inner_text(".verdict.bad") and "B / A" not in page.inner_text("#comparison")
     with ipu.Program(1) as empty:
         pass
     ipu.run(empty, record=tmp_path)
-    assert sections(show(Record.load(tmp_path), record)) == ["comparison", "convergence", "tiles", "memory", "setup"]
+    assert sections(show(Record.load(tmp_path))) == ["tiles", "memory", "setup"]
 
 
 def test_the_page_for_16_ipus_with_a_full_timeline_is_under_5_mb(tmp_path):
@@ -104,31 +234,3 @@ def test_the_page_for_16_ipus_with_a_full_timeline_is_under_5_mb(tmp_path):
     }
     report.write_page(Record(record.summary, record.tables | full), tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size < 5e6
-
-
-def test_the_trace_nests_and_adds_up(solved, tmp_path):
-    report.write_trace(solved[2], tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    for track in (1, 2):
-        slices, stack = [event for event in events if event["ph"] in "BE" and event["tid"] == track], []
-        for event in slices:
-            if event["ph"] == "B":
-                stack.append(event["name"])
-            else:
-                assert stack.pop() == event["name"]
-        times = [event["ts"] for event in slices]
-        assert not stack and times == sorted(times) and times[-1] == pytest.approx(solved[1].device_seconds * 1e6)
-    assert sum(event.get("args", {}).get("cycles", 0) for event in events) == solved[1].cycles
-
-
-def test_the_command(solved, tmp_path, command):
-    solved[2].save(tmp_path / "a")
-    report.reprice(solved[2], exchange={"sync": 5000}).save(tmp_path / "b")
-    assert f"{solved[1].cycles:,} cycles" in command("report", "a", "--perfetto", "trace.json").stdout
-    assert (tmp_path / "a" / "report.html").is_file() and (tmp_path / "trace.json").is_file()
-    lines = command("report", "a", "--compare", "b", "-o", "both.html").stdout.splitlines()
-    ratios = {line.split("  ")[0]: line.split()[-1] for line in lines if line}
-    assert ratios["Compute time"] == "1.000" and float(ratios["Sync time"]) > 2
-    assert "part of a run record" in command("report", "a", "--perfetto", "a/summary.json", status=2).stderr
-    assert "where the page goes" in command("report", "a", "--perfetto", "a/report.html", status=2).stderr
-    assert "not a run record" in command("report", ".", status=2).stderr

@@ -1,8 +1,10 @@
+import json
 import math
 import tracemalloc
 
 import numpy as np
 import pytest
+from release.command import ipusim
 
 import ipusim as ipu
 from ipusim.report import Record, scaling, scaling_study
@@ -76,6 +78,20 @@ def test_a_solve_that_overruns_the_time_is_given_up():
     endless = {"type": "Jacobi", "maxIterations": 10**9, "minIterations": 10**9}
     (row,) = scaling(Poisson(9, 9, 9), endless, ipus=[1], machines=SMALL, solve_seconds=0.05).to_pylist()
     assert (row["basis"], row["reason"]) == ("priced", "too long to solve here")
+
+
+def test_one_command_gives_the_rows_and_the_figure_and_report_reads_them_again(studied, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "small.json").write_text('{"extends": "gc200", "name": "gc200", "tiles_per_ipu": 4}')
+    flags = "--weak -p 8,8,4 --ipus 1,2,4 --machine small.json --solve-seconds 0 -d out -o fig.svg --json"
+    outcome = ipusim("scaling", *flags.split())
+    assert json.loads(outcome.stdout) == studied.to_pylist()
+    assert all(words in (tmp_path / "fig.svg").read_text() for words in ("Weak scaling of mpir", "priced, not run"))
+    assert sorted(path.name for path in tmp_path.glob("out/*")) == ["scaling.html", "scaling.parquet", "scaling.png"]
+    assert "priced only" in ipusim("report", "out", "--figures", "figures").stdout
+    assert sorted(path.suffix for path in tmp_path.glob("figures/shares.*")) == [".csv", ".pdf", ".png", ".svg"]
+    assert "such as 1,4,16" in ipusim("scaling", "--ipus", "1-4").stderr
+    assert ".svg, .pdf or .png" in ipusim("scaling", "-o", "fig.gif").stderr
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ _UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"Creation
 _MARGIN = 0.08
 _SOFT_INK = "0.3"
 # A generous mean width of a character, as a share of the font's size.
-_CHARACTER_WIDTH = 0.57
+_CHARACTER_WIDTH = 0.56
 
 
 def text_inches(characters: int, points: float = 8) -> float:
@@ -59,9 +59,16 @@ def text_inches(characters: int, points: float = 8) -> float:
 
 
 def shortened(name: str, length: int) -> str:
-    """A name without its middle if it is too long, since paths and nested stages differ at their ends."""
+    """A name that is too long loses its outer stages, or else its middle, since names mostly differ at their ends."""
     name = printable(name)
-    return name if len(name) <= length else f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
+    if len(name) <= length:
+        return name
+    stages = name.split(" › ")
+    for outer in range(1, len(stages)):
+        inner = " › ".join(["…", *stages[outer:]])
+        if len(inner) <= length and ": " not in stages[0]:
+            return inner
+    return f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,7 +114,7 @@ class Chart(ABC):
         from matplotlib.figure import Figure
 
         with _style():
-            figure = Figure(figsize=(self.width, self.height))
+            figure = Figure(figsize=(self.width, self.height), layout="constrained")
             FigureCanvasAgg(figure)
             self._frame(figure, self._fill(figure))
         return figure

@@ -84,12 +84,8 @@ def _clock(record: Record) -> float:
     return float(record.summary["machine"]["clock"])
 
 
-def _used_phases(*records: Record) -> list[str]:
-    return [phase for phase in PHASES if any(views.phase_cycles(record)[phase] for record in records)]
-
-
 def _time(runs: Sequence[Run]) -> Named:
-    phases = _used_phases(*(record for _, record in runs))
+    phases = views.used_phases(*(record for _, record in runs))
     bars = []
     rows = []
     for label, record in runs:
@@ -182,7 +178,7 @@ def _flame(record: Record) -> Named:
 
 
 def _breakdowns(record: Record) -> Named:
-    phases = _used_phases(record)
+    phases = views.used_phases(record)
     total = record.summary["cycles"]
 
     def chart(title: str, category: str, rows: list[Row], names: list[str]) -> BarChart:
@@ -200,7 +196,7 @@ def _breakdowns(record: Record) -> Named:
     names = [stage_name(row["stage"]) for row in stages]
     yield "stages", chart("Time of each stage by itself", "Stage", stages, names)
     lines = views.by_line(record)
-    names = [f"{row['file'].rpartition('/')[2]}:{row['line']}" for row in lines]
+    names = [views.short_place(row, 1) for row in lines]
     yield "lines", chart("Time by source line", "Line", lines, names)
 
 
@@ -209,7 +205,7 @@ def _left_out(count: int) -> list[str]:
 
 
 def _stage_times(runs: Sequence[Run]) -> Named:
-    phases = _used_phases(*(record for _, record in runs))
+    phases = views.used_phases(*(record for _, record in runs))
     rows = []
     for label, record in runs:
         for stage in views.by_stage(record):

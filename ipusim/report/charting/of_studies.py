@@ -80,7 +80,7 @@ class _Study:
         return LineChart(
             title=quantity.title,
             subtitle=self.subtitle,
-            footnotes=self.footnotes,
+            footnotes=self.footnotes + _hidden_lines(quantity.title, series),
             table=self.table,
             x=Scale(self._label, log=True, ticks=sorted(map(int, ticks)) or [1]),
             y=dataclasses.replace(quantity.scale, log=is_wide),
@@ -129,6 +129,12 @@ class _Study:
         if len(notes) > _MAX_FOOTNOTES:
             notes[_MAX_FOOTNOTES - 1 :] = ["More cases have no value; the table has them all."]
         return notes
+
+
+def _hidden_lines(title: str, series: list[Series]) -> list[str]:
+    """Machines that differ only in their clocks have the same iterations and cycles."""
+    courses = [tuple((point.x, point.y) for point in each.points) for each in series if each.points]
+    return [f"{title}: some lines coincide, and hide one another."] if len(set(courses)) < len(courses) else []
 
 
 def sweep_charts(table: pa.Table) -> dict[str, Chart]:

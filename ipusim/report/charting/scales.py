@@ -21,7 +21,7 @@ MAX_SERIES = len(_MARKERS) * len(_DASHES)
 _FILLS = {
     "compute": ("#2f5fcf", ""),
     "exchange": ("#f5a455", "////"),
-    "sync": ("#dfe3ea", "...."),
+    "sync": ("#e8ebf0", ""),
     "transfer": ("#3fb89c", "xxxx"),
 }
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -94,6 +94,7 @@ class Scale:
             for tick in reversed(ticks[:-1]):
                 if gap(tick, labelled[-1]) >= _SLANTED_LABEL:
                     labelled.append(tick)
+            labelled.reverse()
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if are_crowded else {}
         axis.set_ticks(labelled, [f"{tick:,}" for tick in labelled], **slant)
         axis.set_minor_locator(ticker.FixedLocator(ticks))
