@@ -106,7 +106,7 @@ def _bars(chart: BarChart) -> Block:
     """A bar chart as a table, so that all its values are written out."""
     show = chart.scale.show
     full = max(sum(each.values) for each in chart.bars)
-    rows = []
+    rows: list[list[Cell]] = []
     for each in chart.bars:
         parts = dict(zip(chart.parts, each.values, strict=True))
         likely = f"{show(each.low)} to {show(each.high)}" if each.low and each.high else ""
