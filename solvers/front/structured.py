@@ -6,7 +6,10 @@ from typing import Any
 from ..problems.traits import Traits
 
 # The signed measure of strength pays once entries of the diagonal's sign have this share of the others' weight.
-_MISLEADING = 0.25
+_MISLEADING = 0.1
+# Tetrahedra of ordinary shapes give such entries too, and those mislead nothing. Their rows are longer than triangles'.
+_MISLEADING_IN_LONG_ROWS = 0.3
+_LONG_ROW = 10
 # Between nodes, leaving out more couplings makes the coarse levels dense and saves few iterations.
 _NODE_THRESHOLD = 0.1
 # AIR keeps more than half the rows at each level, so a larger inverse saves several levels.
@@ -64,7 +67,7 @@ def _multigrid(traits: Traits) -> dict[str, Any]:
         return {"type": "AMG", "coarsening": "air", "coarseRows": _AIR_COARSE_ROWS}
     if traits.block_size > 1:
         return {"type": "AMG", "strengthThreshold": _NODE_THRESHOLD}
-    if traits.same_sign_share > _MISLEADING:
+    if traits.same_sign_share > (_MISLEADING_IN_LONG_ROWS if traits.row_length > _LONG_ROW else _MISLEADING):
         return {"type": "AMG", "strength": "signed"}
     return {"type": "AMG"}
 

@@ -43,6 +43,8 @@ class Traits:
     """The weight of the entries beside the diagonal that have its sign, over the weight of the others."""
     weak_diagonal: bool
     """Whether some diagonal entry is zero, or tiny beside both its row and its column."""
+    row_length: float = 7
+    """The mean number of stored entries in a row."""
     differential: bool = False
     """Whether most rows nearly annihilate a constant, as those of a differential operator do."""
     shift: float = 0
@@ -132,6 +134,7 @@ class _Inspection:
             definite_diagonal=one_signed,
             same_sign_share=same_sign_share,
             weak_diagonal=self._has_weak_diagonal(symmetric),
+            row_length=self._A.nnz / len(diagonal),
             differential=differential,
             shift=shift,
             waves=(differential or same_sign_share < _FEW) and -shift * len(diagonal) > _FIRST_WAVE and -shift < 1,

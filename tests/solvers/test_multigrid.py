@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from ipusim import Machine
 from ipusim.solvers import Poisson, prepare, solve
 from ipusim.solvers.methods.multigrid import air, strength
 from ipusim.solvers.problems.nodes import find_nodes
@@ -122,3 +123,13 @@ def test_scalar_problems_have_no_nodes():
     uncoupled = sparse.kron(equations.diffusion(10), np.eye(2), "bsr").tocsr()
     for A in (Poisson(6, 6, 6).tocsr(), equations.anisotropic(14), equations.transport(12), stretched, uncoupled):
         assert find_nodes(sparse.csr_array(A)) is None
+
+
+@pytest.mark.parametrize("coarsening", ["aggregation", "air"])
+def test_small_levels_take_fewer_cycles_on_one_ipu(coarsening):
+    def run(rows):
+        config = {"type": "AMG", "coarsening": coarsening, "coarseRows": 8, "gatherRows": rows, "numFixedIterations": 3}
+        return solve(Poisson(6, 6, 6), None, config, tiles=64, machine=Machine.load(tiles_per_ipu=16))
+
+    spread, gathered = run(0), run(None)
+    assert gathered.cycles < spread.cycles and gathered.residual == pytest.approx(spread.residual, rel=0.05)

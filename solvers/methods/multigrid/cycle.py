@@ -7,7 +7,7 @@ import numpy as np
 from ipusim.dsl import DType, Tensor, bool_, float32, repeat, replicated, stage, tensor
 from ipusim.errors import InputError
 
-from ...config import Positive, SolverConfig, option, register_solver
+from ...config import Count, Positive, SolverConfig, option, register_solver
 from ...operators.columns import Vector, scalar_type
 from ...operators.matrix import Matrix
 from ...operators.storage import Updates
@@ -16,7 +16,7 @@ from ..relaxation import Relaxation, RelaxationConfig
 from ..solver import Solver, quotient
 from .aggregation import Aggregation
 from .air import IdealRestriction
-from .hierarchy import Hierarchy
+from .gathering import GatheredHierarchy, Gathering
 from .levels import Levels, constant_of
 from .strength import Measure
 
@@ -47,6 +47,9 @@ class Multigrid(Relaxation):
         )
         block_size: Positive | None = option(None, "Unknowns at each node. Default: the system's, or else detected.")
         coarse_rows: int = option(64, "A level of at most this many rows is inverted.", ge=1, le=2000)
+        gather_rows: Count | None = option(
+            None, "A level of at most this many rows moves to one IPU. Default: 4 a tile."
+        )
 
     needs_entries = True
     handles_columns = True
@@ -79,20 +82,23 @@ class Multigrid(Relaxation):
         yield from zip(self.radii, self.hierarchy.radii, strict=True)
         yield from super().updates()
 
-    def _hierarchy(self) -> Hierarchy | Levels:
+    def _hierarchy(self) -> GatheredHierarchy | Levels:
         config = self.config
         changeable = self.context.changeable
+        gathering = Gathering.for_program(config.gather_rows)
         if config.coarsening == "air":
             self.air = IdealRestriction(config.strength_threshold, changeable)
-            return Levels(self.A, self.air, config.coarse_rows)
+            return Levels(self.A, self.air, config.coarse_rows, gathering)
         nodes = self._nodes()
         vectors = self.context.hints_for(self.A).near_null_space
         if nodes is None and vectors is None and config.strength == "symmetric":
             single = self.coarse_type == float32
-            return Hierarchy(self.A, config.strength_threshold, config.coarse_rows, changeable, single)
+            return GatheredHierarchy(
+                gathering, self.A, config.strength_threshold, config.coarse_rows, changeable, single
+            )
         nodes = nodes or Nodes.interleaved(self.A.rows, 1)
         coarsening = Aggregation(nodes, vectors, config.strength, config.strength_threshold, changeable)
-        return Levels(self.A, coarsening, config.coarse_rows)
+        return Levels(self.A, coarsening, config.coarse_rows, gathering)
 
     def _nodes(self) -> Nodes | None:
         A = self.A

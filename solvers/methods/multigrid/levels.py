@@ -12,6 +12,7 @@ from ...operators.matrix import Matrix
 from ...tiling.distribution import Distribution
 from ...tiling.tiled import TiledCsr
 from .algebra import dense_inverse, spectral_radius
+from .gathering import Gathering
 
 # A level is not worth having if it keeps more than this share of the rows above it.
 LEAST_COARSENING = 0.9
@@ -57,20 +58,19 @@ class Levels:
     A level that cannot be coarsened is the last, and is only smoothed.
     """
 
-    def __init__(self, A: Matrix, coarsening: Coarsening, coarse_rows: int) -> None:
+    def __init__(self, A: Matrix, coarsening: Coarsening, coarse_rows: int, gathering: Gathering) -> None:
         self._fine = A
         self._coarsening = coarsening
         self._coarse_rows = coarse_rows
         self._tiled: dict[str, TiledCsr] = {}
-        self.distributions = [A.distribution]
         self.refresh()
+        fine = A.distribution
         for level, roots in enumerate(self._roots):
-            fine = self.distributions[-1]
             name = f"A{level + 1}" if f"A{level + 1}" in self._matrices else "coarse inverse"
-            coarse = Distribution.for_matrix(self._matrices[name], fine.owners[roots], len(fine.counts))
+            coarse = Distribution.for_matrix(self._matrices[name], gathering(fine.owners[roots]), len(fine.counts))
             for key, *sides in ((name, coarse), (f"R{level}", coarse, fine), (f"P{level}", fine, coarse)):
                 self._tiled[key] = TiledCsr(self._matrices[key], *sides)
-            self.distributions.append(coarse)
+            fine = coarse
 
     def parts(self) -> Iterator[tuple[str, TiledCsr]]:
         for name, tiled in self._tiled.items():
