@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from ipusim.ir.layout import offsets_of
-from ipusim.machine import Machine
 
 from .placement import choose_bricks, factorisations
 
@@ -63,31 +62,33 @@ class Boxes:
         return self.tile_at[tuple(places)]
 
 
-def boxes_along_links(shape: Shape, tiles: int, machine: Machine) -> Boxes:
-    """Boxes in one brick for each IPU, with the bricks arranged for the fastest exchange on the machine's links."""
+def boxes_along_links(shape: Shape, tiles: int, tiles_per_ipu: int) -> Boxes:
+    """Boxes in one brick for each IPU, with the bricks arranged for the fastest exchange on the links."""
     cuts = _choose_cuts(shape, tiles)
-    if math.prod(cuts) <= machine.tiles_per_ipu:
+    if math.prod(cuts) <= tiles_per_ipu:
         return Boxes(shape, cuts, np.indices(cuts).reshape(3, -1))
     # Choices are made for the grid with its longest side first, so that they are the same however it is turned.
     cells = np.array(shape)
     longest_first = np.argsort(-cells, kind="stable")
     counts = np.empty(3, np.int64)
     counts[longest_first] = _choose_cuts(tuple(cells[longest_first]), tiles)
-    order, bricks = choose_bricks(cells[longest_first], counts[longest_first], machine.holding(tiles))
+    ipus = -(-int(counts.prod()) // tiles_per_ipu)
+    order, bricks = choose_bricks(cells[longest_first], counts[longest_first], ipus)
     axes = longest_first[order]
-    places = _number_boxes(tuple(counts[axes]), bricks, machine.tiles_per_ipu)
+    places = _number_boxes(tuple(counts[axes]), bricks, tiles_per_ipu)
     return Boxes(shape, tuple(counts.tolist()), places[np.argsort(axes)], tuple(axes.tolist()))
 
 
-def first_release_boxes(shape: Shape, tiles: int, machine: Machine) -> Boxes:
+def first_release_boxes(shape: Shape, tiles: int, tiles_per_ipu: int) -> Boxes:
     """The boxes of the first release, whose bricks have the least surface and count along x, then y, then z."""
     cuts = _choose_cuts(shape, tiles)
 
     def surface(bricks: Shape) -> float:
         return sum((count - 1) / cells for count, cells in zip(bricks, shape, strict=True))
 
-    bricks = min(factorisations(machine.ipus_for(math.prod(cuts))), key=surface)
-    return Boxes(shape, cuts, _number_boxes(cuts, bricks, machine.tiles_per_ipu))
+    ipus = -(-math.prod(cuts) // tiles_per_ipu)
+    bricks = min(factorisations(ipus), key=surface)
+    return Boxes(shape, cuts, _number_boxes(cuts, bricks, tiles_per_ipu))
 
 
 def _choose_cuts(shape: Shape, tiles: int) -> Shape:

@@ -9,20 +9,29 @@ from .graphs import Graph, strength_of
 
 FREE = -1
 _LARGEST_STRENGTH = 1 << 29
+_LARGEST_NODE = 8
+
+
+def nodes_of(block: Graph) -> np.ndarray:
+    """Each vertex's node, counting from 0. A node is a run of vertices with the same neighbours, as in elasticity."""
+    nodes = np.zeros(len(block.weights), np.int32)
+    _number_nodes(block.starts, block.neighbours, nodes)
+    return nodes
 
 
 def cluster_within(block: Graph, limit: int) -> np.ndarray:
-    """Clusters of the block's own vertices that weigh about `limit`: for each vertex, the one its cluster grew from."""
+    """Clusters of the block's own vertices that weigh about `limit`: each vertex's, counting from 0."""
     roots = np.full(len(block.weights), FREE, np.int32)
     _cluster(block, limit, block.first, block.weights, roots)
-    return roots + np.int32(block.first)
+    return number_clusters(roots)
 
 
-def cluster_onwards(block: Graph, limit: int, weights: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    """The `roots` of the whole graph, with the block's vertices in clusters that may take `FREE` ones from anywhere."""
-    roots = roots.copy()
+def cluster_onwards(block: Graph, limit: int, weights: np.ndarray, roots: np.ndarray) -> None:
+    """Puts the block's vertices in clusters, which may take `FREE` ones from anywhere.
+
+    `roots` has, for each vertex of the whole graph, the one that its cluster grew from.
+    """
     _cluster(block, limit, 0, weights, roots)
-    return roots
 
 
 def number_clusters(roots: np.ndarray) -> np.ndarray:
@@ -32,19 +41,20 @@ def number_clusters(roots: np.ndarray) -> np.ndarray:
     return (np.cumsum(is_root, dtype=np.int32) - 1)[roots]
 
 
-def contract(block: Graph, clusters: np.ndarray, count: int) -> sparse.csr_array:
-    """The summed strengths of the block's edges between each two of the graph's `count` clusters."""
-    starts = np.zeros(count + 1, np.int64)
+def contract(block: Graph, clusters: np.ndarray, own: range, count: int) -> sparse.csr_array:
+    """The summed strengths of the block's edges from its `own` clusters to each of the graph's `count`."""
+    starts = np.zeros(len(own) + 1, np.int64)
     neighbours = np.empty(len(block.neighbours), np.int32)
     strengths = np.empty_like(neighbours)
-    heads = np.full(count, FREE, np.int32)
+    heads = np.full(len(own), FREE, np.int32)
     following = np.empty(len(block.weights), np.int32)
-    _chain(clusters[block.span], heads, following)
+    _chain(clusters[block.span] - np.int32(own.start), heads, following)
     places = np.full(count, FREE, np.int64)
-    _contract(*block[:4], clusters, heads, following, places, starts, neighbours, strengths)
+    _contract(*block[1:4], own.start, clusters, heads, following, places, starts, neighbours, strengths)
     used = slice(starts[-1])
     index = sparse.get_index_dtype(maxval=starts[-1])
-    return sparse.csr_array((strengths[used].copy(), neighbours[used].copy(), starts.astype(index)), (count, count))
+    arrays = strengths[used].copy(), neighbours[used].copy(), starts.astype(index)
+    return sparse.csr_array(arrays, (len(own), count))
 
 
 def _cluster(block: Graph, limit: int, low: int, weights: np.ndarray, roots: np.ndarray) -> None:
@@ -55,6 +65,20 @@ def _cluster(block: Graph, limit: int, low: int, weights: np.ndarray, roots: np.
     loads = np.bincount(roots + 1, weights, len(roots) + 1)[1:]
     pools = np.full(len(roots) + 1, FREE, np.int32)
     _adopt(*block[:4], limit, low, weights, roots, loads, pools)
+
+
+@compiled
+def _number_nodes(starts: np.ndarray, neighbours: np.ndarray, nodes: np.ndarray) -> None:
+    size = 1
+    for row in range(1, len(nodes)):
+        length = starts[row + 1] - starts[row]
+        same = size < _LARGEST_NODE and length == starts[row] - starts[row - 1]
+        edge = starts[row]
+        while same and edge < starts[row + 1]:
+            same = neighbours[edge] == neighbours[edge - length]
+            edge += 1
+        size = size + 1 if same else 1
+        nodes[row] = nodes[row - 1] + (0 if same else 1)
 
 
 @compiled
@@ -143,8 +167,8 @@ def _chain(clusters: np.ndarray, heads: np.ndarray, following: np.ndarray) -> No
 
 @compiled
 def _contract(
-    first: int, starts: np.ndarray, neighbours: np.ndarray, strengths: np.ndarray,
-    clusters: np.ndarray, heads: np.ndarray, following: np.ndarray, places: np.ndarray,
+    starts: np.ndarray, neighbours: np.ndarray, strengths: np.ndarray,
+    first_cluster: int, clusters: np.ndarray, heads: np.ndarray, following: np.ndarray, places: np.ndarray,
     new_starts: np.ndarray, new_neighbours: np.ndarray, new_strengths: np.ndarray,
 ) -> None:  # fmt: skip
     used = 0
@@ -154,7 +178,7 @@ def _contract(
         while row != FREE:
             for edge in range(starts[row], starts[row + 1]):
                 other = clusters[neighbours[edge]]
-                if other == cluster:
+                if other == first_cluster + cluster:
                     continue
                 if places[other] < begin:
                     places[other] = used

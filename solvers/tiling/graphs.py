@@ -31,18 +31,17 @@ class Graph(NamedTuple):
         return slice(self.first, self.first + len(self.weights))
 
 
-def graph_of_rows(first: int, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, weighted: bool) -> Graph:
-    """The graph of a square matrix's rows from `first` on, from their CSR arrays. `indptr` need not start at 0.
+def graph_of_rows(rows: sparse.csr_array, first: int, weighted: bool) -> Graph:
+    """The graph of a square matrix's rows from `first` on.
 
     If `weighted`, an edge's strength grows with its entry's share of the row's largest.
     """
-    starts = indptr.astype(np.int64) - indptr[0]
-    strengths = np.empty(len(indices) if weighted else 0, np.int32)
+    starts = rows.indptr.astype(np.int64)
+    neighbours = np.ascontiguousarray(rows.indices, np.int32)
+    strengths = np.empty(len(neighbours) if weighted else 0, np.int32)
     if weighted:
-        sizes = np.abs(data) if data.dtype.kind == "c" else data
-        _measure(starts, np.ascontiguousarray(sizes, np.float64), strengths)
-    block = Graph(first, starts, np.ascontiguousarray(indices, np.int32), strengths, np.diff(starts) + ROW_WEIGHT)
-    return two_way(block)
+        _measure(starts, np.ascontiguousarray(rows.data, np.float64), strengths)
+    return two_way(Graph(first, starts, neighbours, strengths, np.diff(starts) + ROW_WEIGHT))
 
 
 def graph_of_edges(edges: sparse.csr_array, weights: np.ndarray, first: int = 0) -> Graph:
@@ -64,7 +63,7 @@ def two_way(block: Graph) -> Graph:
     rows = np.searchsorted(block.starts, edges, side="right") - 1
     if _lopsidedness(*block[:4], edges, rows) <= _LOPSIDED:
         return block
-    both = graph_of_edges(two_way_edges(block), block.weights, block.first)
+    both = graph_of_edges(_two_way_edges(block), block.weights, block.first)
     return both if len(block.strengths) else both._replace(strengths=block.strengths)
 
 
@@ -74,7 +73,7 @@ def sample_of(block: Graph) -> np.ndarray:
     return np.random.default_rng(0).integers(max(edges, 1), size=min(edges, _SAMPLE))
 
 
-def two_way_edges(block: Graph) -> sparse.csr_array:
+def _two_way_edges(block: Graph) -> sparse.csr_array:
     """The block's rows of a matrix of strengths, in which edges within the block go both ways at the greater one."""
     rows = len(block.weights)
     vertices = max(block.span.stop, block.neighbours.max(initial=0) + 1)

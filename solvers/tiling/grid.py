@@ -14,13 +14,11 @@ from functools import cached_property
 import numpy as np
 
 from ipusim.ir.layout import Blocks, offsets_of
-from ipusim.machine import Machine
 
 from ..problems.blocks import index_type
 from ..problems.poisson import DIAGONAL, NEIGHBOUR
 from .boxes import Boxes, Shape, boxes_along_links
 from .patterns import Patterns, Values, compress_rows
-from .placement import as_machine
 
 # (axis, step), in ascending order of the neighbour's row number.
 _DIRECTIONS = ((0, -1), (1, -1), (2, -1), (2, 1), (1, 1), (0, 1))
@@ -78,12 +76,12 @@ class Grid:
         self,
         shape: Shape,
         tiles: int,
-        machine: Machine | int,
-        cut: Callable[[Shape, int, Machine], Boxes] = boxes_along_links,
+        tiles_per_ipu: int,
+        cut: Callable[[Shape, int, int], Boxes] = boxes_along_links,
     ) -> None:
         self.shape = shape
         self.tiles = tiles
-        self.boxes = cut(shape, tiles, as_machine(machine))
+        self.boxes = cut(shape, tiles, tiles_per_ipu)
         self.cuts = self.boxes.cuts
         self.largest_box = int(self.boxes.extents[:, 0].prod())
 

@@ -16,7 +16,7 @@ Map = Callable[..., Iterable[Any]]
 Splitter = Callable[[sparse.csr_array, np.ndarray, int], np.ndarray]
 
 # With fewer rows than this in a part, METIS leaves parts empty and complains on standard output.
-_MIN_ROWS_PER_PART = 8
+MIN_ROWS_PER_PART = 8
 _MIN_CACHED_EDGES = 200_000
 # METIS has one random generator for the whole process.
 _one_at_a_time = threading.Lock()
@@ -75,9 +75,9 @@ def split(graph: sparse.csr_array, weights: np.ndarray, shares: np.ndarray) -> n
     if len(shares) == 1:
         return np.zeros(len(weights), np.int64)
     rows, total = len(weights), int(shares.sum())
-    if rows * shares.min() >= _MIN_ROWS_PER_PART * total:
+    if rows * shares.min() >= MIN_ROWS_PER_PART * total:
         return _metis(graph, weights, shares)
-    clusters = _metis(graph, weights, np.ones(max(min(total, rows // _MIN_ROWS_PER_PART), 1), np.int64))
+    clusters = _metis(graph, weights, np.ones(max(min(total, rows // MIN_ROWS_PER_PART), 1), np.int64))
     parts = np.empty(rows, np.int64)
     parts[np.argsort(clusters, kind="stable")] = np.repeat(np.arange(len(shares)), shares)[equal_blocks(rows, total)]
     return parts

@@ -9,17 +9,21 @@ from scipy import sparse
 
 from ipusim.errors import InputError
 from ipusim.ir.layout import offsets_of
-from ipusim.machine import Machine
 
 from ..files import as_vector
 from ..problems.blocks import RowBlocks, blocks_of
-from .graphs import ROW_WEIGHT, STRONGEST_EDGE, Graph, graph_of_rows
+from .graphs import ROW_WEIGHT, STRONGEST_EDGE
 from .metis import equal_blocks, metis_owners
 from .multilevel import partition_blocks
 from .patterns import Patterns
-from .placement import as_machine
+from .placement import ipu_places
 
 METHODS = ("fast", "fast-weighted", "metis", "metis-weighted", "blocks")
+
+# Up to here METIS takes a few tenths of a second at most, so the fast methods leave the whole graph to it.
+_MOST_PLAIN_ENTRIES = 400_000
+# They do so too where tiles get fewer rows than this, which leaves nothing to cluster.
+_FEWEST_ROWS_PER_TILE = 24
 
 
 @dataclass(frozen=True)
@@ -34,30 +38,12 @@ class PartitionScore:
     """Those of `halo_values` that also cross between IPUs."""
 
 
-def partition_rows(A: sparse.csr_array | RowBlocks, method: str, tiles: int, machine: Machine | int) -> np.ndarray:
-    """The tile of each row, by one of `METHODS`. METIS needs the whole graph in one process."""
+def partition_rows(A: sparse.csr_array | RowBlocks, method: str, tiles: int, tiles_per_ipu: int) -> np.ndarray:
+    """The tile of each row, by one of `METHODS`. The matrix's own workers do the work."""
     if method == "blocks" or tiles == 1:
         return equal_blocks(A.shape[0], tiles)
     blocks = blocks_of(A)
-    partitioner = _by_metis if method.startswith("metis") else _by_levels
-    work = partial(partitioner, blocks, method.endswith("-weighted"), tiles, as_machine(machine))
-    return blocks.workers.once("partition", work)
-
-
-def _by_metis(A: RowBlocks, weighted: bool, tiles: int, machine: Machine) -> np.ndarray:
-    whole = A.tocsr()
-    weights = np.diff(whole.indptr).astype(np.int64) + ROW_WEIGHT
-    return metis_owners(_coupling_graph(whole, weighted), weights, tiles, machine.tiles_per_ipu)
-
-
-def _by_levels(A: RowBlocks, weighted: bool, tiles: int, machine: Machine) -> np.ndarray:
-    graphs = A.workers.make("make graphs", partial(_graph_of_block, A, weighted), A.count)
-    return partition_blocks(graphs, tiles, machine, partial(A.workers.map, "partition")).astype(np.int32)
-
-
-def _graph_of_block(A: RowBlocks, weighted: bool, number: int) -> Graph:
-    block = A.block(number)
-    return graph_of_rows(A.span(number).start, block.indptr, block.indices, block.data, weighted)
+    return blocks.workers.once("partition", partial(_partition, blocks, method, tiles, tiles_per_ipu))
 
 
 def checked_owners(values: Any, rows: int, tiles: int, name: str) -> np.ndarray:
@@ -94,6 +80,22 @@ def score_partition(patterns: Patterns, tiles_per_ipu: int) -> PartitionScore:
         largest_halo=int(halos.max()),
         inter_ipu_values=int(halos.sum()) - within,
     )
+
+
+def _partition(blocks: RowBlocks, method: str, tiles: int, tiles_per_ipu: int) -> np.ndarray:
+    weighted = method.endswith("-weighted")
+    fast = method.startswith("fast")
+    if fast and blocks.nnz > _MOST_PLAIN_ENTRIES and blocks.shape[0] >= _FEWEST_ROWS_PER_TILE * tiles:
+        return partition_blocks(blocks, weighted, tiles, tiles_per_ipu)
+    A = blocks.tocsr()
+    graph = _coupling_graph(A, weighted)
+    weights = np.diff(A.indptr).astype(np.int64) + ROW_WEIGHT
+    owners = metis_owners(graph, weights, tiles, tiles_per_ipu)
+    if not fast:
+        return owners
+    parts, within = np.divmod(owners, tiles_per_ipu)
+    places = ipu_places(graph, parts, min(tiles, len(owners)), tiles_per_ipu)
+    return places[parts] * tiles_per_ipu + within
 
 
 def _coupling_graph(A: sparse.csr_array, weighted: bool) -> sparse.csr_array:

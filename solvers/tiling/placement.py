@@ -1,5 +1,10 @@
-"""Which IPU gets which part of a problem, so that neighbours in the problem are neighbours in the machine."""
+"""Which IPU gets which part of a problem, so that neighbours in the problem are neighbours in the machine.
 
+Plans are made for the links of a GC200 pod, whatever the machine's own are. Every preset is such a ladder. So a change
+of prices never moves a row: a solve keeps its iterates, and a repriced record equals a fresh run.
+"""
+
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -25,31 +30,25 @@ _SEARCHES = 6
 _LARGEST_FLOW = 100_000
 
 
-def as_machine(machine: Machine | int) -> Machine:
-    """A number stands for the default machine with that many tiles on an IPU."""
-    return machine if isinstance(machine, Machine) else Machine.load(tiles_per_ipu=int(machine))
-
-
-def choose_bricks(cells: np.ndarray, boxes: np.ndarray, machine: Machine) -> tuple[list[int], tuple[int, int, int]]:
+def choose_bricks(cells: np.ndarray, boxes: np.ndarray, ipus: int) -> tuple[list[int], tuple[int, int, int]]:
     """How to give each IPU a brick of a grid with these `cells` and `boxes` along its axes, for the fastest exchange.
 
     The result is an order of the axes, and the number of bricks along each in that order. IPUs count through the
     bricks with the last axis running fastest.
     """
-    ipus = machine.ipus_for(int(boxes.prod()))
     choices = list(itertools.product(map(list, itertools.permutations(range(3))), factorisations(ipus)))
     # A brick that is thinner than a box would be a scattering of boxes.
     whole = [(axes, bricks) for axes, bricks in choices if (bricks <= boxes[axes]).all()]
     choices = whole or choices
     surfaces = np.array([((np.array(bricks) - 1) / cells[axes]).sum() for axes, bricks in choices])
     compact = [choices[i] for i in np.argsort(surfaces, kind="stable") if surfaces[i] <= _MOST_SURFACE * surfaces.min()]
-    seconds = [link_seconds(_brick_flows(cells[axes], boxes[axes], bricks), machine) for axes, bricks in compact]
+    seconds = [link_seconds(_brick_flows(cells[axes], boxes[axes], bricks), _pod()) for axes, bricks in compact]
     return compact[np.argmin(seconds)]
 
 
-def ipu_places(edges: sparse.csr_array, parts: np.ndarray, tiles: int, machine: Machine) -> np.ndarray:
+def ipu_places(edges: sparse.csr_array, parts: np.ndarray, tiles: int, tiles_per_ipu: int) -> np.ndarray:
     """The IPU for each part of a graph, such that the edges between parts load the links little."""
-    ipus = machine.ipus_for(tiles)
+    ipus = -(-tiles // tiles_per_ipu)
     if not 2 < ipus <= _MOST_SEARCHED_IPUS:
         return np.arange(ipus)
     sources = np.repeat(parts, np.diff(edges.indptr))
@@ -57,8 +56,8 @@ def ipu_places(edges: sparse.csr_array, parts: np.ndarray, tiles: int, machine: 
     np.fill_diagonal(traffic, 0)
     if not traffic.any():
         return np.arange(ipus)
-    full_ipus = tiles // machine.tiles_per_ipu
-    return _best_places(sparse.csr_array(traffic / traffic.max()), full_ipus, machine.holding(tiles))
+    full_ipus = tiles // tiles_per_ipu
+    return _best_places(sparse.csr_array(traffic / traffic.max()), full_ipus)
 
 
 def factorisations(number: int) -> Iterator[tuple[int, int, int]]:
@@ -67,6 +66,11 @@ def factorisations(number: int) -> Iterator[tuple[int, int, int]]:
     for first, second in itertools.product(divisors, repeat=2):
         if number % (first * second) == 0:
             yield first, second, number // (first * second)
+
+
+@functools.cache
+def _pod() -> Machine:
+    return Machine.load("gc200")
 
 
 def _brick_flows(cells: np.ndarray, boxes: np.ndarray, bricks: tuple[int, int, int]) -> np.ndarray:
@@ -83,14 +87,14 @@ def _brick_flows(cells: np.ndarray, boxes: np.ndarray, bricks: tuple[int, int, i
     return np.concatenate(flows)
 
 
-def _best_places(traffic: sparse.csr_array, movable: int, machine: Machine) -> np.ndarray:
+def _best_places(traffic: sparse.csr_array, movable: int) -> np.ndarray:
     """The IPU of each part. Only the first `movable` parts are of one size, and can swap.
 
     The time of an exchange is that of its busiest link, which few swaps change. So searches shorten the routes of all
     traffic instead, some with long routes counting extra, and the result with the fastest exchange is taken.
     """
     ipus = traffic.shape[0]
-    routes = route_costs(machine, ipus)
+    routes = route_costs(_pod(), ipus)
     routes /= routes[0, 2]
     candidates = [np.arange(ipus)]
     for search in range(_SEARCHES):
@@ -104,7 +108,7 @@ def _best_places(traffic: sparse.csr_array, movable: int, machine: Machine) -> n
     sizes = np.ceil(pairs.data * _LARGEST_FLOW).astype(np.int64)
 
     def seconds(places: np.ndarray) -> float:
-        return link_seconds(np.column_stack([places[pairs.row], places[pairs.col], sizes, 0 * sizes]), machine)
+        return link_seconds(np.column_stack([places[pairs.row], places[pairs.col], sizes, 0 * sizes]), _pod())
 
     return min(candidates, key=seconds)
 

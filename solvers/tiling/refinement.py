@@ -28,6 +28,8 @@ _MOST_STIFFNESS = 10
 _STIFFENING = 4
 # A part is overfull if it is this much above its target, and by more than a vertex.
 _TOLERANCE = 0.004
+# Only from a part that is this much fuller still may a vertex jump to one that it does not touch.
+_CROWDED = 0.03
 # What it is worth to leave an overfull part, in each of the sweeps that level.
 _PENALTIES = (0.1, 0.25, 0.5, 0.7)
 
@@ -76,7 +78,11 @@ def schedule(count: int, vertices_per_part: float) -> list[Sweep]:
 
 def refine(block: Graph, owners: np.ndarray, parts: Parts, sweeps: list[Sweep]) -> np.ndarray:
     """Better parts for the block's vertices, given the part of every vertex in the graph."""
-    owners = owners.copy()
+    # Only the stretch that the block reads is copied, or the time of all blocks would be quadratic.
+    read = slice(block.neighbours.min(initial=block.first), max(block.neighbours.max(initial=0) + 1, block.span.stop))
+    given = owners
+    owners = np.empty_like(given)
+    owners[read] = given[read]
     fills = parts.fills.copy()
     restless = np.ones(len(block.weights), bool)
     ties = np.zeros(len(fills), np.int64)
@@ -84,7 +90,14 @@ def refine(block: Graph, owners: np.ndarray, parts: Parts, sweeps: list[Sweep]) 
     touched = np.empty(len(fills) + 1, np.int32)
     for sweep in sweeps:
         _sweep(*block, owners, fills, parts.unit_fills, parts.ipus, *sweep, restless, ties, ipu_ties, touched)
-    return owners[block.span]
+    return owners[block.span].copy()
+
+
+def refine_whole(graph: Graph, owners: np.ndarray, shares: np.ndarray, sweeps: int) -> np.ndarray:
+    """Better parts for a graph of clusters. They are too coarse to be levelled, which is left to the rows."""
+    parts = Parts.of(graph.weights, shares, np.zeros(len(shares))).filled(owners, graph.weights)
+    cooling = schedule(sweeps, len(owners) / len(shares))[:sweeps]
+    return refine(graph, owners.astype(np.int32), parts, cooling).astype(np.int64)
 
 
 @compiled
@@ -129,7 +142,7 @@ def _sweep(
             count += (tie == 0) & (strength > 0)
             ties[part] = tie + strength
             total += strength
-        if overfull:
+        if overfull and (total == 0 or fills[own] > full + _CROWDED):
             spare = spare if fills[spare] < 1 else (spare + 1) % len(fills)
             touched[count] = spare
             count += ties[spare] == 0

@@ -119,7 +119,7 @@ class TiledPoisson(TiledMatrix):
     def __init__(self, matrix: Poisson, machine: Machine, tiles: int, workers: Workers = THREADS) -> None:
         self._problem = matrix
         self.blocks = Generated(matrix, workers)
-        self.grid = Grid(matrix.cells, tiles, machine)
+        self.grid = Grid(matrix.cells, tiles, machine.tiles_per_ipu)
         _refuse_if_hopeless(self.grid.largest_box, tiles, machine)
         self.patterns = self.grid.patterns
 
@@ -169,7 +169,7 @@ def place(
         return TiledPoisson(A, machine, tiles, workers)
     blocks = blocks_of(A, workers)
     if partition is None or isinstance(partition, str):
-        owners = partition_rows(blocks, partition or "fast", tiles, machine)
+        owners = partition_rows(blocks, partition or "fast", tiles, machine.tiles_per_ipu)
     else:
         owners = checked_owners(partition, A.shape[0], tiles, "partition")
     return TiledCsr(blocks, Distribution.for_matrix(blocks, owners, tiles))
@@ -177,7 +177,7 @@ def place(
 
 def first_release_order(A: Poisson, machine: Machine, tiles: int) -> Distribution:
     """Where the first release kept the rows of a generated matrix. Its checkpoints hold vectors in this order."""
-    grid = Grid(A.cells, tiles, machine, first_release_boxes)
+    grid = Grid(A.cells, tiles, machine.tiles_per_ipu, first_release_boxes)
     return Distribution(grid.order(), grid.patterns.on_tiles(grid.patterns.local.counts))
 
 

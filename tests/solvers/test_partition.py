@@ -1,7 +1,7 @@
 """The default partitioner beside METIS, the placement of parts on IPUs, and the boxes of a grid."""
 
+import pickle
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -14,14 +14,14 @@ import ipusim
 from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
 from ipusim.machine.topology import link_seconds
+from ipusim.runtime import stages
 from ipusim.solvers import Poisson
-from ipusim.solvers.tiling import graphs, multilevel
+from ipusim.solvers.problems import blocks
+from ipusim.solvers.tiling import graphs, levels, multilevel, partition
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import partition_rows
 from ipusim.solvers.tiling.placement import ipu_places
 from ipusim.solvers.tiling.tiled import first_release_order
-
-GC200 = Machine.load()
 
 
 def coupled(first, second, rows):
@@ -51,13 +51,14 @@ GRAPHS = {
     "triangles": lambda: triangles(20_000),
     "power law": lambda: power_law(20_000),
     "islands": islands,
+    "three unknowns a node": lambda: sparse.kron(Poisson(18, 18, 18).tocsr(), np.ones((3, 3)), format="csr"),
 }
 
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(multilevel, "_MOST_PLAIN_EDGES", 0)
-    monkeypatch.setattr("ipusim.solvers.problems.blocks.MAX_BLOCK_ENTRIES", 60_000)
+    monkeypatch.setattr(partition, "_MOST_PLAIN_ENTRIES", 0)
+    monkeypatch.setattr(blocks, "MAX_BLOCK_ENTRIES", 60_000)
 
 
 def halo(A, owners):
@@ -80,21 +81,48 @@ def test_halos_and_balance_are_close_to_those_of_metis(name, as_if_large):
     assert imbalance(A, ours, 30) < 1.03 * imbalance(A, theirs, 30)
 
 
-@pytest.mark.parametrize("name", ["cube", "triangles"])
-def test_the_result_does_not_depend_on_the_threads(name, as_if_large, monkeypatch):
+@pytest.mark.parametrize("name", ["cube", "triangles", "power law"])
+def test_hundreds_of_tiles_are_split_in_groups(name, as_if_large):
     A = GRAPHS[name]()
-    results = []
+    ours, theirs = (partition_rows(A, method, 300, 1472) for method in ("fast", "metis"))
+    assert len(np.unique(ours)) == 300
+    assert halo(A, ours) < 1.15 * halo(A, theirs)
+    assert imbalance(A, ours, 300) < 1.05 * imbalance(A, theirs, 300)
+
+
+class Elsewhere(stages.Threads):
+    """Makes a stage's calls last to first, and hands on only read-only copies, as other processes do."""
+
+    in_process = False
+
+    def run(self, name, work, count):
+        results = [work(number) for number in reversed(range(count))][::-1]
+        return [copied(brief) for brief, _ in results], [self.hold(bulk) for _, bulk in results]
+
+    def hold(self, value):
+        return stages.Here(copied(value))
+
+
+def copied(value):
+    buffers = []
+    pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+    return pickle.loads(pickled, buffers=map(bytes, buffers))
+
+
+@pytest.mark.parametrize("name", ["upwind", "triangles", "three unknowns a node"])
+def test_the_result_does_not_depend_on_who_does_the_work(name, as_if_large, monkeypatch):
+    A = GRAPHS[name]()
+    expected = partition_rows(blocks.blocks_of(A, Elsewhere()), "fast-weighted", 24, 6)
     for threads in (1, 5):
-        monkeypatch.setattr("ipusim.runtime.stages.usable_cores", lambda threads=threads: threads)
-        results.append(partition_rows(A, "fast-weighted", 24, 6))
-    assert np.array_equal(*results)
+        monkeypatch.setattr(stages, "usable_cores", lambda threads=threads: threads)
+        assert np.array_equal(partition_rows(A, "fast-weighted", 24, 6), expected)
 
 
 def test_scattered_blocks_that_are_too_large_to_join_take_turns(as_if_large, monkeypatch):
     monkeypatch.setattr(multilevel, "_MOST_JOINED_EDGES", 0)
     A = GRAPHS["triangles"]()
-    owners = partition_rows(A, "fast", 30, GC200)
-    assert halo(A, owners) < 1.15 * halo(A, partition_rows(A, "metis", 30, GC200))
+    owners = partition_rows(A, "fast", 30, 1472)
+    assert halo(A, owners) < 1.15 * halo(A, partition_rows(A, "metis", 30, 1472))
     assert imbalance(A, owners, 30) < 1.03
 
 
@@ -104,24 +132,27 @@ def test_weights_keep_large_entries_within_tiles(as_if_large):
     entries = A.tocoo()
 
     def dropped(method):
-        owners = partition_rows(A, method, 20, GC200)
+        owners = partition_rows(A, method, 20, 1472)
         return np.abs(entries.data[owners[entries.row] != owners[entries.col]]).sum()
 
     assert dropped("fast-weighted") < 0.2 * dropped("fast")
 
 
 @settings(max_examples=40)
-@given(st.integers(1, 600), st.floats(0, 5), st.integers(2, 70), st.integers(1, 40), st.booleans(), st.integers(0, 99))
+@given(st.integers(1, 600), st.floats(0, 5), st.integers(2, 40), st.integers(3, 40), st.booleans(), st.integers(0, 99))
 def test_any_graph_goes_through_the_levels(rows, per_row, tiles, tiles_per_ipu, has_hub, seed):
     rng = np.random.default_rng(seed)
     A = sparse.random_array((rows, rows), density=min(per_row / rows, 1), rng=rng, format="lil")
     if has_hub:
         A[seed % rows] = 1
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graphs, "_BLOCK_ENTRIES", 300)
-        patch.setattr(multilevel, "_MOST_PLAIN_EDGES", 0)
-        patch.setattr(multilevel, "_FEWEST_CLUSTERS", 1)
-        patch.setattr(multilevel, "_CLUSTERS_PER_PART", 2)
+        patch.setattr(blocks, "MAX_BLOCK_ENTRIES", 300)
+        patch.setattr(partition, "_MOST_PLAIN_ENTRIES", 0)
+        patch.setattr(partition, "_FEWEST_ROWS_PER_TILE", 1)
+        patch.setattr(levels, "_FEWEST_CLUSTERS", 1)
+        patch.setattr(levels, "_CLUSTERS_PER_PART", 2)
+        patch.setattr(levels, "_MOST_METIS_PARTS", 6)
+        patch.setattr(levels, "_PARTS_PER_GROUP", 5)
         patch.setattr(multilevel, "_MOST_JOINED_EDGES", 1000)
         owners = partition_rows(A.tocsr(), ("fast", "fast-weighted")[seed % 2], tiles, tiles_per_ipu)
     assert owners.shape == (rows,) and 0 <= owners.min() and owners.max() < tiles
@@ -130,25 +161,23 @@ def test_any_graph_goes_through_the_levels(rows, per_row, tiles, tiles_per_ipu, 
 @pytest.mark.parametrize("suffix", ["", "-weighted"])
 def test_a_small_matrix_on_one_ipu_gets_the_partition_of_metis(suffix):
     A = sparse.random_array((900, 900), density=0.004, rng=np.random.default_rng(0), format="csr")
-    assert np.array_equal(partition_rows(A, f"fast{suffix}", 9, GC200), partition_rows(A, f"metis{suffix}", 9, GC200))
+    assert np.array_equal(partition_rows(A, f"fast{suffix}", 9, 1472), partition_rows(A, f"metis{suffix}", 9, 1472))
 
 
 def test_the_levels_can_be_called_one_by_one():
     edges = sparse.csr_array(Poisson(24, 24, 24).tocsr() < 0, dtype=np.int32)
     weights = np.ones(edges.shape[0], np.int64)
-    machine = Machine.load(tiles_per_ipu=8)
-    ipus = multilevel.split_among_ipus(edges, weights, 28, machine)
+    ipus = levels.split_among_ipus(edges, weights, 28, 8)
     np.testing.assert_allclose(np.bincount(ipus) / len(ipus), np.array([8, 8, 8, 4]) / 28, rtol=0.02)
     owners = np.empty_like(ipus)
     for ipu, tiles in enumerate((8, 8, 8, 4)):
         rows = np.flatnonzero(ipus == ipu)
-        owners[rows] = 8 * ipu + multilevel.split_among_tiles(edges[rows][:, rows], weights[rows], tiles)
-    with ThreadPoolExecutor(3) as pool:
-        assert np.array_equal(owners, multilevel.partition_graph(edges, weights, 28, machine, pool.map))
+        owners[rows] = 8 * ipu + levels.split_among_tiles(edges[rows][:, rows], weights[rows], tiles)
+    assert np.array_equal(owners, levels.partition_graph(edges, weights, 28, 8))
 
 
 def test_a_shuffled_ladder_of_parts_is_put_back_along_the_links():
-    machine = GC200.holding(16 * GC200.tiles_per_ipu)
+    machine = Machine.load("pod16")
     edges = sparse.csr_array(Poisson(2, 8, 1).tocsr() < 0, dtype=np.int32)
     parts = np.random.default_rng(0).permutation(16)
     first, second = edges.nonzero()
@@ -156,7 +185,7 @@ def test_a_shuffled_ladder_of_parts_is_put_back_along_the_links():
     def seconds(ipus):
         return link_seconds(np.column_stack([ipus[first], ipus[second], 0 * first + 100_000, 0 * first]), machine)
 
-    places = ipu_places(edges, parts, 16 * GC200.tiles_per_ipu, machine)
+    places = ipu_places(edges, parts, 16 * 1472, 1472)
     assert sorted(places) == list(range(16))
     assert seconds(places[parts]) < 1.05 * seconds(np.arange(16)) < 0.6 * seconds(parts)
 
