@@ -6,6 +6,7 @@
 A case's cycles are taken to be linear in each price, so plans stay as they were made at the presets' prices.
 """
 
+import functools
 import json
 import sys
 from pathlib import Path
@@ -16,15 +17,21 @@ from scipy import optimize
 
 from ipusim import Machine
 from ipusim.compiler.costs.ranges import MEASURED_KINDS, shares_by_kind
-from ipusim.validation import read_cases
+from ipusim.validation import is_covered, read_cases
 
 # Errors above this count in proportion, not by their square, so that a few wild cases do not steer the fit.
 TYPICAL_ERROR = 0.05
 PULL_OF_PRIORS = 0.05
 # The share of the measurements that the factors aim to leave outside their ranges.
 MISSES = 0.1
+# A case that is off by more than this factor lacks a mechanism, and says nothing about a kind of work.
+WILD = 2
+# A wider range than this, for the typical case, would be of little use.
+WIDEST_MEDIAN = 1.49
 # No kind is trusted more than a rerun of one program on another machine can be.
 LEAST_FACTOR = 1.1
+
+preset = functools.cache(Machine.load)
 
 
 class Price(NamedTuple):
@@ -35,12 +42,13 @@ class Price(NamedTuple):
     chips: tuple[str, ...]
     charges: tuple[str, ...]
     prior: float
+    least: float = 0
     most: float = np.inf
 
     @property
     def value(self) -> float:
         section, name = self.key.split(".")
-        return float(getattr(getattr(Machine.load(self.preset), section), name))
+        return float(getattr(getattr(preset(self.preset), section), name))
 
 
 MK2 = ("gc200", "bow")
@@ -50,9 +58,11 @@ PRICES = (
     Price("compute.vertex_launch", "gc200", EVERY_CHIP, ("vertex_launch",), 11),
     Price("compute.matrix_panel", "gc200", EVERY_CHIP, ("matrix_panel",), 82),
     Price("compute.second_issue", "gc200", MK2, ("second_issue",), 0.5, most=1),
-    Price("compute.issue", "gc2", ("gc2",), ("issue", "second_issue"), 1),
+    # No pipeline takes more than one instruction a cycle.
+    Price("compute.issue", "gc2", ("gc2",), ("issue", "second_issue"), 1, least=1),
     Price("exchange.global_sync", "gc2", ("gc2",), ("global_sync",), 600),
-    Price("exchange.link_latency", "gc2", EVERY_CHIP, ("link_latency",), 0.633e-6),
+    # Jia et al. give this for an idle link.
+    Price("exchange.link_latency", "gc2", EVERY_CHIP, ("link_latency",), 0.633e-6, least=0.633e-6),
     Price("exchange.link_fragment", "gc2", EVERY_CHIP, ("link_fragment",), 0),
 )
 
@@ -61,7 +71,7 @@ class Cases:
     """The rows of a validation as arrays. Prices are given as multiples of the presets' values."""
 
     def __init__(self, rows: list[dict]) -> None:
-        chips = {case.id: case.hardware().name for case in read_cases()}
+        chips = {case.id: case.hardware().name for case in read_cases() if is_covered(case)}
         self.families = np.array([row["family"] for row in rows])
         self.is_rate = np.array(["/" in row["unit"] for row in rows])
         # The logarithm of measured time over predicted time.
@@ -94,7 +104,8 @@ def fit_prices(cases: Cases, used: np.ndarray) -> np.ndarray:
         of_cases = cases.weights * np.hypot(cases.misses(prices), TYPICAL_ERROR)
         return float(of_cases[used].sum() + PULL_OF_PRIORS * np.sum((prices - priors) ** 2))
 
-    return optimize.minimize(loss, priors, bounds=[(0, price.most / price.value) for price in PRICES]).x
+    limits = [(price.least / price.value, price.most / price.value) for price in PRICES]
+    return optimize.minimize(loss, priors, bounds=limits).x
 
 
 def bounds_of(cases: Cases, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,14 +114,20 @@ def bounds_of(cases: Cases, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def fit_factors(cases: Cases, misses: np.ndarray) -> np.ndarray:
     """The factors with the least interval score: a range's width, plus 2 / MISSES times any distance outside it."""
+    weights = cases.weights * (abs(misses) < np.log(WILD))
 
     def score(factors: np.ndarray) -> float:
         low, high = bounds_of(cases, factors)
         outside = np.maximum(low - misses, 0) + np.maximum(misses - high, 0)
-        return float(cases.weights @ (high - low + 2 / MISSES * outside))
+        return float(weights @ (high - low + 2 / MISSES * outside))
+
+    def room(factors: np.ndarray) -> float:
+        low, high = bounds_of(cases, factors)
+        return float(np.log(WIDEST_MEDIAN) - np.median(high - low))
 
     limits = [(LEAST_FACTOR, 3)] * len(MEASURED_KINDS)
-    return optimize.differential_evolution(score, limits, rng=0, tol=1e-6).x
+    start = np.full(len(limits), 1.2)
+    return optimize.minimize(score, start, bounds=limits, constraints={"type": "ineq", "fun": room}).x
 
 
 def report(cases: Cases) -> None:

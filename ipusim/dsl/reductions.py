@@ -130,7 +130,7 @@ def _fold(op: str, total: Any, value: Any) -> Any:
     return getattr(np, op)(total, value).astype(value.dtype)
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="assembly")
 def reduce_workers(out: Out, x: In, op: str) -> None:
     total = _start(op, x)
     for i in worker_range(len(x)):
@@ -138,7 +138,7 @@ def reduce_workers(out: Out, x: In, op: str) -> None:
     out[0, worker_id()] = total
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="assembly")
 def reduce_rows(out: Out, x: In, op: str) -> None:
     for row in worker_range(len(out)):
         total = _start(op, x)
@@ -147,7 +147,7 @@ def reduce_rows(out: Out, x: In, op: str) -> None:
         out[row] = total
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="assembly")
 def reduce_columns(out: Out, x: In, op: str) -> None:
     for column in worker_range(x.shape[1]):
         total = _start(op, x)
@@ -156,7 +156,7 @@ def reduce_columns(out: Out, x: In, op: str) -> None:
         out[0, column] = total
 
 
-@codelet(kind="workers")
+@codelet(kind="workers", style="assembly")
 def reduce_segments(out: Out, x: In, ends: In, op: str) -> None:
     for segment in worker_range(len(out)):
         total = _start(op, x)

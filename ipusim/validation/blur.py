@@ -26,6 +26,7 @@ def blur_program(
     """
     blocks = image_blocks(machine, ipus, height, width, channels)
     halos = halos_of(blocks)
+    copy_in, copy_out = map(codelet(kind="workers", style="vectors"), (pad, unpad))
     blur = codelet(kind="workers", style="vectors" if vectors else "plain")(sweep)
     with Program(ipus * machine.tiles_per_ipu, machine) as program:
         image = dsl.input("image", int(blocks.elements.sum()), dtype, blocks.mapping(blocks.elements))
@@ -34,9 +35,9 @@ def blur_program(
         size = blocks.size_table()
         with dsl.repeat(sweeps):
             dsl.copy_blocks(image, padded, *halos, halo=False)
-            pad(padded, image, size, channels, machine.workers)
+            copy_in(padded, image, size, channels, machine.workers)
             blur(results, padded, size, channels, vectors, machine.workers)
-            unpad(image, results, size, channels, machine.workers)
+            copy_out(image, results, size, channels, machine.workers)
         dsl.output("image", image)
     return program, blocks
 
@@ -67,7 +68,6 @@ def _own_pixels(size: In, worker_count: int) -> tuple[Range, Range]:
     return own(height, by_rows), own(width, not by_rows)
 
 
-@codelet(kind="workers", style="vectors")
 def pad(padded: InOut, image: In, size: In, channels: int, worker_count: int) -> None:
     width = size[0, 1]
     ys, xs = _own_pixels(size, worker_count)
@@ -76,7 +76,6 @@ def pad(padded: InOut, image: In, size: In, channels: int, worker_count: int) ->
             padded[((y + 1) * (width + 2) + 1) * channels + i] = image[y * width * channels + i]
 
 
-@codelet(kind="workers", style="vectors")
 def unpad(image: InOut, results: In, size: In, channels: int, worker_count: int) -> None:
     """The `results` have the pitch of a padded block, and start at 0."""
     width = size[0, 1]

@@ -1,5 +1,6 @@
 """The file of measurements: a JSON list of cases."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -36,7 +37,12 @@ class Case(BaseModel):
         if chip is None:
             raise InputError(f"machine '{self.machine}' names none of GC2, GC200, Bow and Mk2.")
         preset = chip[1] if chip[1] != "mk2" else "gc200" if clock else "bow"
-        return Machine.load(preset, clock=float(clock[1]) * 1e9) if clock else Machine.load(preset)
+        return Machine.load(_preset(preset), clock=float(clock[1]) * 1e9) if clock else _preset(preset)
+
+
+@functools.cache
+def _preset(name: str) -> Machine:
+    return Machine.load(name)
 
 
 def read_cases(path: str | Path = MEASUREMENTS) -> list[Case]:

@@ -26,6 +26,7 @@ def convolution_program(
     blocks.padded_elements += 2 * group * channels
     groups = -(-blocks.sizes[:, 0] * (blocks.sizes[:, 1] + 2) // group)
     halos = halos_of(blocks)
+    copy_in, copy_out = map(codelet(kind="workers", style="assembly"), (pad, unpad))
     with Program(ipus * machine.tiles_per_ipu, machine) as program:
         image = dsl.input("image", int(blocks.elements.sum()), dtype, blocks.mapping(blocks.elements))
         padded = dsl.zeros(int(blocks.padded_elements.sum()), dtype, blocks.mapping(blocks.padded_elements))
@@ -34,9 +35,9 @@ def convolution_program(
         size = blocks.size_table()
         with dsl.repeat(sweeps):
             dsl.copy_blocks(image, padded, *halos, halo=False)
-            pad(padded, image, size, channels, machine.workers)
+            copy_in(padded, image, size, channels, machine.workers)
             _convolve(line, padded, bands, size, channels)
-            unpad(image, line.reshape(-1), size, channels, machine.workers)
+            copy_out(image, line.reshape(-1), size, channels, machine.workers)
         dsl.output("image", image)
     return program, blocks
 

@@ -9,6 +9,9 @@ from ipusim import dsl, ops
 from ipusim.dsl import DType, Program
 from ipusim.machine import Machine
 
+# The bytes below which PopLibs does not spread a tensor further.
+_LEAST_ON_A_TILE = 128
+
 
 def matmul_program(machine: Machine, ipus: int, m: int, k: int, n: int, dtype: DType, partials: DType) -> Program:
     """A layer of m by k weights, applied to a batch of n vectors. The matrix unit holds the weights, as in PopLibs.
@@ -62,7 +65,7 @@ def reduction_program(
     machine: Machine, tiles: int, shape: Sequence[int], axes: Sequence[int], dtype: DType, operation: str
 ) -> Program:
     with Program(tiles, machine) as program:
-        x = dsl.input("x", tuple(shape), dtype)
+        x = dsl.input("x", tuple(shape), dtype, dsl.linear(grain=_LEAST_ON_A_TILE // dtype.itemsize))
         reduce = {"add": x.sum, "max": x.max, "square_add": x.sum_of_squares}[operation]
         dsl.output("reduced", reduce(axis=tuple(axes)))
     return program

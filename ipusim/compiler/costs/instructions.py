@@ -124,8 +124,12 @@ class KernelWork:
     def _instructions(self, statements: Block, parent: Statement | None) -> _Instructions:
         """Those of one pass, which covers as many elements as `parent` has lanes."""
         lanes, unaligned = self.plan(parent)
-        # An unaligned access takes an instruction for each lane, of which one is counted with the statement.
-        needs = _Instructions(main=unaligned * (lanes - 1))
+        if self._style == "assembly":
+            # An unaligned vector is merged from two aligned ones, of which the last pass loaded one.
+            needs = _Instructions(floating=unaligned)
+        else:
+            # An unaligned access takes an instruction for each lane, of which one is counted with the statement.
+            needs = _Instructions(main=unaligned * (lanes - 1))
         executed = self._after_hoisting(statements)
         if self._style == "assembly" and lanes == 1:
             executed = self._vectoriser.one_load_for_each_word(executed)

@@ -27,11 +27,11 @@ class Kind(NamedTuple):
 
 # The factors come from the errors of the validation, by `scripts/calibrate.py`.
 MEASURED_KINDS = {
-    "compiled code": Kind(("issue", "second_issue", "divide"), 1.2),
-    "library code": Kind(("library_issue", "vertex_launch", "worker_launch"), 1.2),
-    "matrix unit": Kind(("matrix_panel", "matrix_float16", "matrix_float32"), 1.2),
-    "exchange": Kind(("latency", "tile_rate", "local_copy_rate", "fragment", "sync"), 1.2),
-    "links": Kind(("link_latency", "link_rate", "link_fragment", "global_sync"), 1.2),
+    "compiled code": Kind(("issue", "second_issue", "divide"), 1.21),
+    "library code": Kind(("library_issue", "vertex_launch", "worker_launch"), 1.3),
+    "matrix unit": Kind(("matrix_panel", "matrix_float16", "matrix_float32"), 1.16),
+    "exchange": Kind(("latency", "tile_rate", "local_copy_rate", "fragment", "sync"), 1.25),
+    "links": Kind(("link_latency", "link_rate", "link_fragment", "global_sync"), 1.75),
 }
 UNMEASURED_KINDS = {
     "functions": Kind(("sqrt", "exp", "log", "trigonometric", "library_function", "integer_divide")),
