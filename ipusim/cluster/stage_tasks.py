@@ -1,7 +1,7 @@
 """Stages as Ray tasks, with their bulk in Plasma. Import this only after `startup.connect`."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ from ipusim.runtime.stages import Brief, Bulk, Held, StageListener, Value_co, Wo
 
 # A call is a pure function, so one whose process or node dies can simply be made again.
 RETRIES = 2
+_DEATHS = ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError
 _POLL_SECONDS = 0.2
 # What an ended run held takes a moment to show as free.
 _SETTLE_SECONDS = 2
@@ -116,6 +117,7 @@ class _Stage:
         for number in range(count):
             self._queues[node_of_slot[number * len(node_of_slot) // count]].append(number)
         self._running: dict[Any, tuple[int, str]] = {}
+        self._deaths = Counter[int]()
         self.bulks: dict[int, Any] = {}
 
     def poll(self) -> dict[int, Any]:
@@ -128,8 +130,20 @@ class _Stage:
             number, node = self._running.pop(reference)
             self._free[node] += 1
             with _diagnosed(f"The set-up task '{self._title(number)}'"):
-                briefs[number] = ray.get(reference)
+                try:
+                    briefs[number] = ray.get(reference)
+                except _DEATHS:
+                    self._retry(number, node)
         return briefs
+
+    def _retry(self, number: int, node: str) -> None:
+        self._deaths[number] += 1
+        if self._deaths[number] > RETRIES:
+            raise RunError(
+                f"The set-up task '{self._title(number)}' died {self._deaths[number]} times. If memory ran out, use "
+                "fewer groups, so that fewer tasks run at once."
+            ) from None
+        self._queues[node].appendleft(number)
 
     def cancel(self) -> None:
         for reference in self._running:
@@ -148,7 +162,8 @@ class _Stage:
         return f"set-up: {self._name} {number + 1:0{width}}/{self._count}"
 
 
-@ray.remote(num_cpus=0, num_returns=2, max_retries=RETRIES)
+# If Ray itself could retry a task, it would keep its inputs in Plasma for as long as its results, and so on back.
+@ray.remote(num_cpus=0, num_returns=2, max_retries=0)
 def _call(work: Held[Callable[[int], tuple[Any, Any]]], number: int) -> Any:
     return work.get()(number)
 
@@ -161,10 +176,6 @@ def _living_nodes() -> list[dict[str, Any]]:
 def _diagnosed(what: str) -> Iterator[None]:
     try:
         yield
-    except ray.exceptions.WorkerCrashedError:
-        raise RunError(
-            f"{what} died {RETRIES + 1} times. If memory ran out, use fewer groups, so that fewer tasks run at once."
-        ) from None
     except ray.exceptions.RayError as error:
         diagnosis = diagnose(error, what)
         raise (RunError(str(diagnosis)) if isinstance(diagnosis, LostError) else diagnosis) from None

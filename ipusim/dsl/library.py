@@ -4,12 +4,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ipusim.dsl.algebra import copy_blocks
 from ipusim.dsl.mappings import Mapping
 from ipusim.dsl.program import Channel, current
 from ipusim.dsl.tensors import Tensor
 from ipusim.dsl.view import arranged
 from ipusim.errors import TraceError
-from ipusim.ir.program import Call, Emit, all_steps, variables_written
+from ipusim.ir.halos import HaloBlocks
+from ipusim.ir.layout import Blocks
+from ipusim.ir.program import Call, Copy, Emit, Exchange, all_steps, variables_written
 
 
 def refuse_caller(message: str) -> TraceError:
@@ -29,6 +32,14 @@ def listen(listener: Callable[..., object], *values: Tensor) -> None:
     program = current()
     variables = tuple(arranged(value) for value in values)
     program._emit(Emit(program._channel(Channel(listener)), variables, tuple(value.shape for value in values)))
+
+
+def fill_halo(x: Tensor, halo: Tensor, blocks: Blocks) -> None:
+    """`copy_blocks` into a halo. Blocks that are planned already are neither checked nor copied."""
+    if isinstance(blocks, HaloBlocks) and x._is_whole and x._variable.layout == blocks.layout:
+        current()._emit(Exchange((Copy(x._variable, halo._variable, blocks, True),)))
+    else:
+        copy_blocks(x, halo, blocks.source, blocks.target, blocks.length, halo=True)
 
 
 def reset_for_each_run(tensor: Tensor) -> None:

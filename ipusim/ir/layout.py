@@ -161,7 +161,7 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.length)
 
-    def select(self, chosen: np.ndarray) -> "Blocks":
+    def select(self, chosen: np.ndarray | slice) -> "Blocks":
         return Blocks(self.source[chosen], self.target[chosen], self.length[chosen])
 
     @staticmethod

@@ -81,7 +81,9 @@ class DType(enum.Enum):
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
         """Stored values as ordinary NumPy numbers. A twofloat32 becomes a float64."""
-        return np.asarray(stored["hi"].astype(np.float64) + stored["lo"]) if self is DType.TWOFLOAT32 else stored
+        if self is not DType.TWOFLOAT32:
+            return stored
+        return np.asarray(np.add(stored["hi"], stored["lo"], dtype=np.float64))
 
 
 BOOL, INT32, INT64 = DType.BOOL, DType.INT32, DType.INT64

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ipusim.dsl import DType, Source, Tensor, copy_blocks, counts, empty, tensor
+from ipusim.dsl import DType, Source, Tensor, counts, empty, tensor
+from ipusim.dsl.library import fill_halo
 from ipusim.ir.sources import PatternSource, Ragged
 from ipusim.ir.types import smallest_index_type
 from ipusim.runtime.spread import Spread, SpreadSource
@@ -52,7 +53,7 @@ class Structure(LinearMap):
         halo = self.scratch(self.patterns.halo_counts, x.dtype, f"{self.name} halo")
         blocks = self.patterns.halo_blocks
         if len(blocks):
-            copy_blocks(x, halo, blocks.source, blocks.target, blocks.length, halo=True)
+            fill_halo(x, halo, blocks)
         return halo
 
     @_made_once

@@ -65,7 +65,7 @@ class Assembly:
             lengths[part.rows - first] += part.lengths
         starts = offsets_of(lengths)
         indices = np.empty(starts[-1], index_type(max(starts[-1], self.columns)))
-        data = np.empty(starts[-1])
+        data = np.empty(starts[-1], parts[0].values.dtype if parts else np.float64)
         ends = starts[:-1].copy()
         for part in parts:
             _append(*part, first, self.first_index, ends, indices, data)

@@ -62,7 +62,7 @@ def checked_owners(values: Any, rows: int, tiles: int, name: str) -> np.ndarray:
 def score_partition(patterns: Patterns, tiles_per_ipu: int) -> PartitionScore:
     rows, halos = patterns.on_tiles(patterns.local.counts), patterns.on_tiles(patterns.halo_counts)
     entries = rows + patterns.on_tiles(patterns.local.entry_counts + patterns.boundary.entry_counts)
-    blocks = patterns.halo_blocks
+    blocks = patterns.halo_blocks.select(slice(None))
     ipu_rows, ipu_halos = (offsets_of(counts)[[*range(0, len(rows), tiles_per_ipu), -1]] for counts in (rows, halos))
     # Blocks are sorted by target, so an IPU's own halo is one stretch of them, give or take the block at each end.
     within = 0

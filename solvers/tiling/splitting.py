@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.backends.host_loops import compiled
-from ipusim.ir.layout import Blocks, expand_ranges, offsets_of
-from ipusim.runtime.spread import Arrays, Spread, settled, spread_stage
+from ipusim.ir.halos import HaloBlocks
+from ipusim.ir.layout import Layout, expand_ranges, offsets_of
+from ipusim.runtime.spread import Arrays, Spread, narrowed, settled, spread_stage
 from ipusim.runtime.stages import THREADS, Held
 
 from ..problems.blocks import Whole, unchecked_csr
@@ -48,13 +49,12 @@ def split(name: str, slabs: Slabs, has_diagonal: bool, single: bool = False) -> 
         long_rows = long_rows_of(outline.piece_counts, outline.piece_rows, slabs.rows.counts)
     arrays = {key: settled(spread, workers) for key, spread in spreads.items()}
 
-    lengths = outline.run_lengths.astype(np.int64)
     patterns = Patterns(
         local=JoinedRows.of(arrays, "local", slabs.rows.counts, outline.local_entries),
         boundary=JoinedRows.of(arrays, "boundary", outline.boundary_rows, outline.boundary_entries),
         boundary_rows=arrays["boundary rows"],
         halo_counts=outline.halo_counts,
-        halo_blocks=Blocks(outline.run_starts.astype(np.int64), offsets_of(lengths)[:-1], lengths),
+        halo_blocks=HaloBlocks(outline.run_starts, outline.run_lengths, Layout.from_counts(slabs.columns.counts)),
         ranks=arrays["ranks"],
         sharing=Sharing(workers, slabs.edges),
         long_rows=long_rows,
@@ -141,11 +141,19 @@ def _split_slab(
         "boundary values": halo_values,
         **({"diagonal": diagonal[own]} if has_diagonal else {}),
     }
-    first = np.flatnonzero(np.diff(cells, prepend=-2) != 1)
-    runs = cells[first].astype(slab.indices.dtype), np.diff(first, append=len(cells)).astype(np.int32)
+    runs = _runs(cells, tile_of_cell, slabs.columns.offsets)
     by_tile = local.entry_counts, boundary.counts, boundary.entry_counts, halo_counts
     has_long_rows = np.array([halo_lengths.max(initial=0) > MAX_HALO_ENTRIES])
     return _Outline(*by_tile, *runs, piece_counts, piece_rows, has_long_rows), arrays
+
+
+def _runs(cells: np.ndarray, readers: np.ndarray, column_offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and lengths of the runs of consecutive cells that go from one tile to one tile."""
+    starts_a_tile = np.zeros(column_offsets[-1] + 1, bool)
+    starts_a_tile[column_offsets] = True
+    follows = (np.diff(cells, prepend=-2) == 1) & (np.diff(readers, prepend=-1) == 0)
+    first = np.flatnonzero(~follows | starts_a_tile[cells])
+    return narrowed(cells[first]), narrowed(np.diff(first, append=len(cells)))
 
 
 @compiled

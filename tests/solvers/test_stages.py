@@ -101,7 +101,9 @@ def test_a_level_built_in_slabs_has_the_galerkin_product_and_a_close_bound(A, sm
     radius = spectral_radius(level)
     T = Tentative.of(level, aggregate(level, 0.25)[0])
     P = prolongation(level, T, radius)
-    R, coarse = (each.tocsr().toarray() for each in restriction_and_coarse(level, P, keeps_zeros=False))
+    R, coarse = (
+        each.run("", THREADS).tocsr().toarray() for each in restriction_and_coarse(level, P, keeps_zeros=False)
+    )
     P = P.tocsr().toarray()
 
     assert level.slabs.count > 2 and 3 * P.shape[1] < P.shape[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ipusim.compiler import executable, traffic
 from ipusim.ir import code, layout, program, sources
+from ipusim.ir.halos import HaloBlocks
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
 from ipusim.runtime import ledger
@@ -107,6 +108,8 @@ def fingerprint(root: Any) -> str:
 
 
 def _plain(value: Any, refer: Callable[[Any], Any]) -> Any:
+    if isinstance(value, HaloBlocks):
+        value = value.plain
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int) and value.bit_length() > 53:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +24,15 @@ from .scalar.transfer import Tentative, has_bounded_fill, prolongation, restrict
 _NULL_SPACE = 1e-10
 # For each entry of the finest matrix, the least that the levels take on the hosts, before the tiles have them.
 _BYTES_PER_ENTRY = 40
+
+
+class _Source(NamedTuple):
+    """What a level is made from. `smooth` is the vector that A nearly sends to zero, or None for ones."""
+
+    A: RowBlocks
+    rows: Distribution
+    smooth: Held[np.ndarray] | None
+    most_slabs: int | None
 
 
 @dataclass
@@ -65,9 +75,9 @@ class Hierarchy:
         """Compute all values from the matrix's present ones. Aggregates, and so patterns, are chosen only once."""
         self._tiled: dict[str, TiledMatrix] = {}
         self.radii: list[float] = []
-        level: Level | None = self._load(0, self._fine.host.blocks, self._fine.distribution, self._smooth(), None)
-        while level:
-            level = self._coarsen(level)
+        source: _Source | None = _Source(self._fine.host.blocks, self._fine.distribution, self._smooth(), None)
+        while source:
+            source = self._coarsen(len(self.radii), source)
 
     def _smooth(self) -> Held[np.ndarray] | None:
         """The user's constant vector, in the terms of the scaled matrix."""
@@ -77,39 +87,38 @@ class Hierarchy:
         smooth = np.ldexp(1.0, np.maximum(exponents.min() - exponents, -400))
         return self._fine.host.blocks.workers.hold(smooth)
 
-    def _load(
-        self, number: int, A: RowBlocks, rows: Distribution, smooth: Held[np.ndarray] | None, most_slabs: int | None
-    ) -> Level:
-        places = rows.places(A.workers)
-        return Level.load(number, Slabs.of(A, places, places, most_slabs), smooth)
-
-    def _coarsen(self, level: Level) -> Level | None:
-        """Lay out all that comes of a level, and give the next one, if any."""
-        number = level.number
+    def _coarsen(self, number: int, source: _Source) -> _Source | None:
+        """Lay out all that comes of a level, and give the next one, if any. What is done with is let go at once."""
+        places = source.rows.places(source.A.workers)
+        slabs = Slabs.of(source.A, places, places, source.most_slabs)
+        level = Level.load(number, slabs, source.smooth)
+        workers = level.workers
         self.radii.append(spectral_radius(level))
         choices = self._choices[number] if number < len(self._choices) else self._choose(level)
         if not choices.aggregates.count:
             return None
         T = Tentative.of(level, choices.aggregates)
         P = self._prolongation(level, T, choices)
-        smooth = level.workers.hold(T.sizes)
+        smooth = workers.hold(T.sizes)
         del T
-        R, A = restriction_and_coarse(level, P, keeps_zeros=self._changeable)
+        shares_of_R, shares_of_A = restriction_and_coarse(level, P, keeps_zeros=self._changeable)
+        del level
+        R = shares_of_R.run(f"assemble R{number}", workers)
+        A = shares_of_A.run(f"assemble A{number + 1}", workers)
+        del shares_of_R, shares_of_A
 
         is_last = A.shape[0] <= self._coarse_rows
         coarse: RowBlocks = Whole(_dense_inverse(A.tocsr())) if is_last else A
-        fine = Places(level.slabs.rows.counts)
+        fine = Places(places.counts)
         rows = choices.coarse = choices.coarse or Distribution.for_matrix(coarse, choices.root_tiles, len(fine.counts))
+        self._tiled[f"R{number}"] = LaidOut(f"R{number}", Slabs.of(R, rows.places(workers), fine), self._single)
+        del R
+        self._tiled[f"P{number}"] = LaidOut(f"P{number}", Slabs.of(P, fine, rows.places(workers)), self._single)
+        del P
         name = "coarse inverse" if is_last else f"A{number + 1}"
-        places = rows.places(P.workers)
         self._tiled[name] = TiledCsr(coarse, rows, name=name, single=self._single)
-        self._tiled[f"R{number}"] = LaidOut(f"R{number}", Slabs.of(R, places, fine), self._single)
-        self._tiled[f"P{number}"] = LaidOut(f"P{number}", Slabs.of(P, fine, places), self._single)
-        if is_last:
-            return None
-        has_halved = 2 * A.shape[0] <= level.rows
-        most_slabs = level.slabs.count if has_halved else max(level.slabs.count // 2, 1)
-        return self._load(number + 1, A, rows, smooth, most_slabs)
+        has_halved = 2 * A.shape[0] <= source.A.shape[0]
+        return None if is_last else _Source(A, rows, smooth, slabs.count if has_halved else max(slabs.count // 2, 1))
 
     def _choose(self, level: Level) -> _Choices:
         choices = _Choices(*aggregate(level, self._threshold))
@@ -120,11 +129,11 @@ class Hierarchy:
     def _prolongation(self, level: Level, T: Tentative, choices: _Choices) -> HeldBlocks:
         if choices.is_smoothed is not False:
             radius = spectral_radius(level, T.filtered) if T.filtered else self.radii[-1]
-            P = prolongation(level, T, radius)
+            P = prolongation(level, T, radius, self._single)
             choices.is_smoothed = choices.is_smoothed or has_bounded_fill(level, P)
             if choices.is_smoothed:
                 return P
-        return prolongation(level, T, None)
+        return prolongation(level, T, None, self._single)
 
 
 def _dense_inverse(A: sparse.csr_array) -> sparse.csr_array:

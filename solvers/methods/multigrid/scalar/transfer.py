@@ -43,11 +43,14 @@ class Tentative:
         return Tentative(arrays["columns"], arrays["values"], np.concatenate(sizes), filtered)
 
 
-def prolongation(level: Level, T: Tentative, radius: float | None) -> HeldBlocks:
-    """P = (I - 4 / (3 rho) D^-1 F) T, with rho that of D^-1 F. `radius` is rho with its margin; with None, P is T."""
+def prolongation(level: Level, T: Tentative, radius: float | None, single: bool = False) -> HeldBlocks:
+    """P = (I - 4 / (3 rho) D^-1 F) T, with rho that of D^-1 F. `radius` is rho with its margin; with None, P is T.
+
+    With `single`, it is rounded to float32.
+    """
     damping = 0.0 if radius is None else 4 / 3 * SAFETY / radius
     coarse_rows = len(T.sizes)
-    work = partial(_prolongation_slab, level, T.columns, T.values, T.filtered, coarse_rows, damping)
+    work = partial(_prolongation_slab, level, T.columns, T.values, T.filtered, coarse_rows, damping, single)
     entries, blocks = level.workers.run(f"prolongation, level {level.number}", work, level.slabs.count)
     return HeldBlocks((level.rows, coarse_rows), sum(entries), level.slabs.bounds, level.workers, blocks)
 
@@ -62,16 +65,15 @@ def has_bounded_fill(level: Level, P: HeldBlocks) -> bool:
     return bool(work <= _MAX_WORK_PER_ENTRY * entries and coarse_work <= _MAX_COARSE_WORK_PER_ENTRY * entries)
 
 
-def restriction_and_coarse(level: Level, P: HeldBlocks, keeps_zeros: bool) -> tuple[HeldBlocks, HeldBlocks]:
-    """R, which is P's transpose, and R A P. Each slab adds what its own rows give to both."""
-    workers = level.workers
+def restriction_and_coarse(level: Level, P: HeldBlocks, keeps_zeros: bool) -> tuple[Assembly, Assembly]:
+    """R, which is P's transpose, and R A P. Each slab gives what its own rows add to both."""
     coarse_rows = P.shape[1]
     count = min(block_count(P.nnz), P.count, coarse_rows)
     bounds = np.arange(count + 1) * coarse_rows // count
-    touched, pairs = workers.run(f"Galerkin product, level {level.number}", partial(_shares, level, P, bounds), P.count)
+    work = partial(_shares, level, P, bounds)
+    touched, pairs = level.workers.run(f"Galerkin product, level {level.number}", work, P.count)
     R = Assembly([_Half(pair, 0) for pair in pairs], touched, bounds, level.rows)
-    coarse = Assembly([_Half(pair, 1) for pair in pairs], touched, bounds, coarse_rows, keeps_zeros)
-    return R.run(f"assemble R{level.number}", workers), coarse.run(f"assemble A{level.number + 1}", workers)
+    return R, Assembly([_Half(pair, 1) for pair in pairs], touched, bounds, coarse_rows, keeps_zeros)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ def _prolongation_slab(
     filtered: Filtered | None,
     coarse_rows: int,
     damping: float,
+    single: bool,
     number: int,
 ) -> tuple[int, sparse.csr_array]:
     slab = level.slab(number)
@@ -121,7 +124,8 @@ def _prolongation_slab(
     places = np.zeros(coarse_rows, np.int64)
     _smooth(*slab.csr, *strong_part(level, filtered, number), factors, damping > 0, *T, places, starts, indices, data)
     entries = int(starts[-1])
-    block = unchecked_csr(data[:entries], indices[:entries], starts, (slab.rows, coarse_rows))
+    data = data[:entries].astype(np.float32 if single else np.float64, copy=False)
+    block = unchecked_csr(data, indices[:entries], starts, (slab.rows, coarse_rows))
     return entries, block
 
 
@@ -137,7 +141,9 @@ def _count_work(level: Level, P: HeldBlocks, number: int) -> tuple[float, float]
 def _shares(level: Level, P: HeldBlocks, bounds: np.ndarray, number: int) -> tuple[np.ndarray, tuple[Share, Share]]:
     slab = level.slab(number)
     own = P.block(number)
-    all_rows = sparse.vstack([own, P.rows(slab.ghosts)], format="csr") if len(slab.ghosts) else own
+    ghosts = P.rows(slab.ghosts)
+    ghosts.data = ghosts.data.astype(own.dtype)
+    all_rows = sparse.vstack([own, ghosts], format="csr") if len(slab.ghosts) else own
     AP = multiplied(slab.csr, all_rows)
 
     # R's share has a row for each column that the slab's rows of P use.
