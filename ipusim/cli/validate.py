@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ipusim.errors import InputError, IpusimError
+from ipusim.errors import DoesNotFitError, InputError, IpusimError
 
 __all__ = ["register"]
 
@@ -33,7 +33,7 @@ def validate(
     from rich.progress import track
 
     from ipusim.machine import Machine
-    from ipusim.validation import compare, read_cases, tables, why_left_out
+    from ipusim.validation import compare, is_covered, read_cases, tables, why_left_out
     from ipusim.validation.cases import ESTIMATES, MEASUREMENTS
     from ipusim.validation.comparison import family_of
 
@@ -51,17 +51,23 @@ def validate(
     reasons = {case.id: reason for case in listed if (reason := why_left_out(case))}
     covered = [case for case in listed if not why_left_out(case)]
     rows = []
+    failures = 0
     console = Console(stderr=True)
     for case in track(covered, "Predicting", console=console, transient=True, disable=not console.is_terminal):
         try:
             rows.append(compare(case, hardware))
         except IpusimError as problem:
-            print(f"Error: {path}: case {case.id!r}: {problem}", file=sys.stderr)
+            # IPUModel gives cycles whether or not a program fits.
+            if isinstance(problem, DoesNotFitError) and not is_covered(case):
+                reasons[case.id] = "with ipusim.ops it needs more memory than a tile has"
+            else:
+                print(f"Error: {path}: case {case.id!r}: {problem}", file=sys.stderr)
+                failures += 1
 
     print(json.dumps([row.summary() for row in rows], indent=2) if as_json else tables.results(rows))
     if reasons:
         print(tables.left_out(reasons, len(listed)), file=sys.stderr)
     if path == MEASUREMENTS and not family:
         print("`ipusim validate --estimates` compares with PopLibs' own estimates.", file=sys.stderr)
-    if len(rows) < len(covered):
-        raise InputError(f"{len(covered) - len(rows)} of {len(covered)} cases could not be predicted.")
+    if failures:
+        raise InputError(f"{failures} of {len(covered)} cases could not be predicted.")

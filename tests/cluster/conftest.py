@@ -6,6 +6,7 @@ Its other arguments arrive as JSON, paths as strings. It must leave no actor or 
 import inspect
 
 import pytest
+
 from cluster.three_nodes import Server
 
 

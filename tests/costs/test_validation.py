@@ -1,6 +1,9 @@
 """The validation workloads compute what they claim, and predict the published measurements."""
 
 import json
+import re
+import runpy
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +28,7 @@ from ipusim.validation import (
 )
 from ipusim.validation.blur import blur_program
 from ipusim.validation.cases import ESTIMATES
+from ipusim.validation.comparison import family_of
 from ipusim.validation.convolution import convolution_program
 from ipusim.validation.stencils import ALPHA, stencil_program
 
@@ -143,6 +147,57 @@ def test_every_shipped_case_has_a_program_or_a_reason_of_its_own():
     reasons = {why_left_out(case) for case in read_cases()}
     assert not any("no known workload" in reason for reason in reasons - {None})
     assert not any(why_left_out(case) or is_covered(case) for case in read_cases(ESTIMATES))
+
+
+def documented(family):
+    """The number of cases, and the median and worst errors, in the manual's table."""
+    page = (Path(__file__).parents[2] / "docs" / "cost-model.md").read_text(encoding="utf-8")
+    count, median, worst = re.search(rf"^\| {family} \| (\d+) \| ([\d.]+)% \| ([\d.]+)% \|", page, re.M).groups()
+    return int(count), float(median) / 100, float(worst) / 100
+
+
+@pytest.mark.parametrize("family", ["pi", "plain stencils", "vector updates", "matrix unit"])
+def test_a_family_is_within_a_fifth_and_as_the_manual_says(family):
+    errors = [abs(compare(case).error) for case in read_cases() if is_covered(case) and family_of(case) == family]
+    assert max(errors) <= 0.2
+    assert (len(errors), statistics.median(errors), max(errors)) == pytest.approx(documented(family), abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        ("matmul-popsparse-float16-1024-4", 0.25),
+        ("matmul-popsparse-float16-8192-4", 0.25),
+        ("matmul-popsparse-float16-2048-1024", 0.25),
+        ("matmul-popsparse-float32-4096-8", 0.25),
+        ("matmul-float32-4096-512", 0.25),
+        ("popsparse-static-f16-b1-d64", 0.35),
+        ("popsparse-static-f16-b16-d8", 0.35),
+        ("popsparse-dynamic-f32-b1-d64", 0.35),
+        ("blur-strong-cheese-float-16", 0.2),
+        ("blur-weak-half4-2", 0.2),
+        ("heat3d-gc200-4", 0.2),
+        ("convblur-cheese-half-1", 0.2),
+        ("matvec-hw-compute", 0.2),
+    ],
+)
+def test_a_sample_of_the_larger_families_is_within_its_limit(name, limit):
+    (chosen,) = (case for case in read_cases() if case.id == name)
+    assert abs(compare(chosen).error) <= limit
+
+
+def test_the_calibration_finds_a_planted_price_without_the_family_that_it_predicts():
+    calibrate = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "calibrate.py"))
+    # The real price of a panel is 1.5 times the preset's.
+    rows = [
+        {"id": "amp-bow-16", "family": family, "unit": "cycles", "predicted": 1000, "measured": 1000 + panels / 2}
+        | {"charges": {"matrix_panel": panels, "tile_rate": 1000 - panels}}
+        for family in "ab"
+        for panels in (100, 400, 700, 900)
+    ]
+    cases = calibrate["Cases"](rows)
+    misses = cases.misses(calibrate["fit_prices"](cases, cases.families == "a"))
+    assert abs(cases.errors(misses)[cases.families == "b"]).max() < 0.01 < abs(cases.errors(cases.slower)).min()
 
 
 def case(name="add-bow-96", machine="1x Bow, 1.85 GHz", unit="cycles", **parameters):
