@@ -34,7 +34,8 @@ class _Index(NamedTuple):
     shift: int
 
     def times(self, factor: int) -> "_Index":
-        return _Index({term: multiple * factor for term, multiple in self.terms.items()}, self.shift * factor)
+        terms = {term: _wrapped(multiple * factor) for term, multiple in self.terms.items()}
+        return _Index(terms, _wrapped(self.shift * factor))
 
     def plus(self, other: "_Index") -> "_Index":
         terms = Counter(self.terms)
@@ -158,6 +159,11 @@ class Vectoriser:
         if not left.terms:
             return right.times(left.shift)
         return None if right.terms else left.times(right.shift)
+
+
+def _wrapped(number: int) -> int:
+    """As an int64. `2 ** n` squares its base 31 times, which would give Python's integers billions of bits."""
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def _depends_within_a_vector(accesses: list[_Access], lanes: int) -> bool:
