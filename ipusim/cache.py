@@ -40,6 +40,10 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
     return content
 
 
+def is_cached(kind: str, key: str) -> bool:
+    return os.path.exists(cache_folder() / kind / key)
+
+
 def _mark_used(path: Path) -> None:
     with contextlib.suppress(OSError):
         os.utime(path)

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import pytest
 
 import ipusim
-from ipusim.backends.llvm import calls, jit, sliced
+from ipusim.backends.llvm import calls, emitter, jit, sliced
 from ipusim.backends.llvm.actions import write_actions
 from ipusim.cli import doctor
 from ipusim.runtime import supersteps
@@ -42,19 +42,19 @@ def modules():
 def test_code_is_emitted_for_other_processors(modules, triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = jit.target_machine(triple)
+    machine = emitter.target_machine(triple)
     assert len(modules) > 10
     for text in modules:
-        assert int.from_bytes(jit.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
+        assert int.from_bytes(emitter.emit(text, machine)[18:20], "little") == ELF_MACHINES[triple]
 
 
 def test_code_holds_no_address_that_is_limited_to_32_bits(modules):
     """Such code crashes the loader whenever the host happens to map its sections far apart."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine, kinds = jit.target_machine("x86_64-unknown-linux-gnu"), set()
+    machine, kinds = emitter.target_machine("x86_64-unknown-linux-gnu"), set()
     for text in modules:
-        for section in llvm.ObjectFileRef.from_data(jit.emit(text, machine)).sections():
+        for section in llvm.ObjectFileRef.from_data(emitter.emit(text, machine)).sections():
             if (section.name() or b"").startswith(b".rela"):
                 kinds |= {kind for _, kind, _, _ in struct.iter_unpack("<QIIq", section.data())}
     assert kinds == {R_X86_64_64}

@@ -89,6 +89,13 @@ class Backend(ABC):
         # What codelets have printed, as (tile, text).
         self.printed: list[tuple[int, str]] = []
 
+    def compile_later(self, text: str, fast: bool, load: Callable[[], object]) -> Callable[[], bytes] | None:
+        """Note native code that `load` will need. Gives what waits for its object code, if that is being made."""
+        return None
+
+    def finish_compiling(self, group: int) -> None:  # noqa: B027
+        """Make ready all kernels of the launches so far. Otherwise each is compiled when it is first needed."""
+
     @abstractmethod
     def launch(self, launch: Launch) -> Prepared:
         """The launch, compiled."""

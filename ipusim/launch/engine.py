@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ipusim.cluster.startup import Connection, connect, may_have_a_cluster
+from ipusim.cluster.startup import Connection, connect, may_have_a_cluster, start_early
 from ipusim.compiler.executable import Executable
 from ipusim.errors import RunError
 from ipusim.host_limits import usable_cores, usable_memory
@@ -67,15 +67,21 @@ def require_host_memory(data_bytes: int, options: RunOptions) -> None:
         )
 
 
+def start_ray_early(options: RunOptions) -> None:
+    """Let a Ray that these options will need start in the background."""
+    if asks_for_ray(options) and not options["address"]:
+        start_early(cpus=options["groups"] or 1, dashboard=options["dashboard"])
+
+
 def connect_to_ray(options: RunOptions) -> Connection:
     try:
         connection = connect(options["address"], cpus=options["groups"] or 1, dashboard=options["dashboard"])
     except ImportError as error:
         raise RunError(f"Ray cannot be loaded ({error}). Reinstall ray[default], or use the inline runtime.") from None
-    if options["dashboard"] and connection.dashboard_url:
-        log.info("Ray dashboard: %s\n%s", connection.dashboard_url, connection.login_hint)
-    elif options["dashboard"]:
+    if options["dashboard"] and not connection.dashboard_url:
         log.info("The Ray that this process already uses has no dashboard.")
+    elif options["dashboard"] and not connection.is_shared():
+        log.info("Ray dashboard: %s\n%s", connection.dashboard_url, connection.login_hint)
     return connection
 
 

@@ -80,6 +80,7 @@ class TileGroup:
         exchanger = Exchanger(self._backend, assignment.number, self._sram.data, neighbourhood)
         for number, step in enumerate(self._executable.steps):
             self._bind(number, step, exchanger)
+        self._backend.finish_compiling(assignment.number)
 
     def restart(self) -> None:
         if not self._claimed:

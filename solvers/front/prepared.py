@@ -18,14 +18,12 @@ from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 from ipusim.launch.engine import require_host_memory
 from ipusim.machine import Machine
 from ipusim.options import RunOptions, only, settle, shows_options
-from ipusim.runtime.stages import THREADS, Workers
 
 from ..config import ConfigLike, RunConfig, load_config, with_limits
 from ..methods.nest import has_plug_in
 from ..operators.columns import MAX_COLUMNS
-from ..problems.blocks import block_count
 from ..problems.poisson import Poisson
-from ..problems.sources import HostMatrix, host_matrix, large_matrix
+from ..problems.sources import HostMatrix, host_matrix
 from ..problems.traits import inspect
 from ..tiling.tiled import as_partition, least_data_bytes
 from ..words import counted
@@ -37,6 +35,7 @@ from .hinting import hints_as_keys, hints_for
 from .iterates import Iterates
 from .least_squares.runner import FittingRunner
 from .least_squares.system import FittingSystem
+from .loading import load
 from .options import SolveOptions
 from .profile import SolveRecorder
 from .program import Demands
@@ -50,8 +49,6 @@ if TYPE_CHECKING:
 
 # A product with more rows stays on the tiles unless it is asked for.
 _MAX_FETCHED_ROWS = 2**22
-# Beyond this, the automatic runtime sets a matrix up on Ray, so that this process stays small.
-_MAX_ENTRIES_IN_PROCESS = 2**25
 
 
 class PreparedSolver:
@@ -72,8 +69,8 @@ class PreparedSolver:
         config = load_config(config)
         if options["read_as"] is not None:
             config = config.model_copy(update={"read_as": options["read_as"]})
-        self._workers: Workers = THREADS
-        matrix, name = self._read(_given_matrix(A, config), config.read_as)
+        given = _given_matrix(A, config)
+        matrix, name, self._workers = load(given, config.read_as, only(RunOptions, options), options["on_stage"])
         self._form = Form.of(matrix, config)
         self.shape: tuple[int, int] = matrix.shape
         rows = self.shape[0]
@@ -201,27 +198,6 @@ class PreparedSolver:
                 config = self._config.model_copy(update={"profile_directory": None})
                 self._transposed = PreparedSolver(self._form.adjoint(), config, reusable=True, **options)
             return self._transposed
-
-    def _read(self, A: Any, read_as: str | None) -> tuple[HostMatrix, str]:
-        try:
-            if in_blocks := large_matrix(A, read_as, self._choose_workers):
-                return in_blocks
-        except BaseException:
-            self._workers.close()
-            raise
-        self._workers.close()
-        matrix, name = host_matrix(A, read_as, any_kind=True)
-        self._choose_workers(matrix.nnz)
-        return matrix, name
-
-    def _choose_workers(self, entries: int) -> Workers:
-        """One block is not worth a task."""
-        from ipusim.launch.workers import choose_workers
-
-        if block_count(entries) > 1:
-            options = only(RunOptions, self._given)
-            self._workers = choose_workers(options, entries > _MAX_ENTRIES_IN_PROCESS, self._given["on_stage"])
-        return self._workers
 
     # Choosing the method
 

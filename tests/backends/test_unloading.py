@@ -10,7 +10,7 @@ import pytest
 
 import ipusim
 from ipusim import dsl
-from ipusim.backends.llvm import jit
+from ipusim.backends.llvm import emitter, jit
 
 
 @pytest.fixture(autouse=True)
@@ -62,5 +62,5 @@ def test_the_optimiser_is_freed_exactly_once(monkeypatch):
     freed = []
     dispose = llvm.NewPassManager._dispose
     monkeypatch.setattr(llvm.NewPassManager, "_dispose", lambda passes: freed.append(dispose(passes)))
-    jit.emit("define i32 @entry() { ret i32 0 }", jit._host().machine)
+    emitter.emit("define i32 @entry() { ret i32 0 }", emitter.this_host().machine)
     assert len(freed) == 1

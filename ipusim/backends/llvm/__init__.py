@@ -12,14 +12,17 @@ From the top down:
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import cast
 
 import numpy as np
 
 from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Action, Backend, Launch, Prepared
+from ipusim.backends.llvm.ahead import Compilers
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet, compile_codelet
+from ipusim.backends.llvm.jit import is_compiled
 from ipusim.backends.llvm.kernels import write_module
 from ipusim.backends.llvm.threads import ThreadedChains
 from ipusim.ir.layout import expand_ranges
@@ -28,6 +31,8 @@ from ipusim.machine import Machine
 
 # Blocks that are this short on average cost more in mispredicted branches than their elements do one by one.
 _SHORT_BLOCK = 6
+# Its multiples spread evenly between 0 and 1, however many there are.
+_GOLDEN_RATIO = 0.618
 
 
 class LlvmBackend(Backend):
@@ -35,6 +40,8 @@ class LlvmBackend(Backend):
 
     def __init__(self, machine: Machine, threads: int = 1) -> None:
         super().__init__(machine)
+        self._compilers = Compilers(threads - 1) if threads > 1 else None
+        self._loads: list[Callable[[], object]] = []
         self._chain = ThreadedChains(threads).chain if threads > 1 else chain
         # By the kernel's id, and which of its arguments are constant.
         self._codelets: dict[tuple[int, ...], NativeCodelet] = {}
@@ -46,12 +53,24 @@ class LlvmBackend(Backend):
         work = fused_work(launch, self.workers)
         if work:
             module = write_module(kernel.buffers, kernel.body, self.workers)
-            call = NativeKernel(self, kernel, module).call(launch)
-            return Prepared(lambda heat: [call], work)
+            native = NativeKernel(self, kernel, module)
+            calls = cache(lambda: [native.call(launch)])
+            return Prepared(lambda heat: list(calls()), work)
         key = (id(kernel), *(operand.constant for operand in launch.operands))
         if key not in self._codelets:
             self._codelets[key] = compile_codelet(self, launch)
         return self._codelets[key].prepare(launch)
+
+    def compile_later(self, text: str, fast: bool, load: Callable[[], object]) -> Callable[[], bytes] | None:
+        self._loads.append(load)
+        return self._compilers.submit(text, fast) if self._compilers and not is_compiled(text, fast) else None
+
+    def finish_compiling(self, group: int) -> None:
+        # The groups of a node share a cache. Each begins elsewhere in the list, and so finds the rest done by others.
+        first = int(group * _GOLDEN_RATIO % 1 * len(self._loads))
+        for load in self._loads[first:] + self._loads[:first]:
+            load()
+        self._loads = []
 
     def copy(self, source: np.ndarray, target: np.ndarray, blocks: np.ndarray, origin: Copy) -> NativeCall:
         short_blocks = blocks[:, 2].sum() < _SHORT_BLOCK * len(blocks)

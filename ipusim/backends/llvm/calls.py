@@ -89,10 +89,15 @@ class NativeKernel:
     def __init__(self, backend: Backend, kernel: Kernel, module: Module, hot: bool = True) -> None:
         self._backend = backend
         self._reports = module.reports
-        self._library = load(module.text, fast=hot and any(map(_may_be_long, kernel.buffers)))
-        self._function = self._library.address("entry")
+        self._text = module.text
+        self._fast = hot and any(map(_may_be_long, kernel.buffers))
+        self._made = backend.compile_later(self._text, self._fast, lambda: self._library)
         prints = any(isinstance(report, Print) for report in self._reports)
         self._printer = _Printer(self._print) if prints else None
+
+    @functools.cached_property
+    def _library(self) -> Library:
+        return load(self._text, fast=self._fast, made=self._made)
 
     def call(self, launch: Launch, tally: np.ndarray | None = None) -> NativeCall:
         """The call for all of a launch's tiles. `tally` is the memory that this form finds at `frames.TALLY`."""
@@ -115,7 +120,8 @@ class NativeKernel:
         frame = _addresses(arrays)
         # Checks and prints must come in the order of the tiles.
         data = 0 if self._reports else sum(int(each.lengths.sum()) * each.data.itemsize for each in launch.operands)
-        return NativeCall(self._function, frame, 0, len(launch.tiles), (arrays, self), failure, divisible_bytes=data)
+        function = self._library.address("entry")
+        return NativeCall(function, frame, 0, len(launch.tiles), (arrays, self), failure, divisible_bytes=data)
 
     def _print(self, number: int, tile: int, address: int) -> None:
         """What native code calls for a print. Each value is at the start of a word of its own."""

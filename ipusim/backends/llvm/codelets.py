@@ -18,6 +18,7 @@ from ipusim.backends.llvm.sliced import SlicedProduct
 from ipusim.compiler.costs.counters import Counted, add_counters
 from ipusim.compiler.rehearsal import Rehearsed, rehearse
 from ipusim.ir.code import Buffer
+from ipusim.ir.layout import distinct_rows
 from ipusim.ir.program import Variable
 
 # With fewer tiles, the data stays in cache, and neither prefetching nor lockstep would repay compiling it.
@@ -56,8 +57,8 @@ class _CountingCodelet(NativeCodelet):
 
     def prepare(self, launch: Launch) -> Prepared:
         tally = np.zeros((len(launch.tiles), len(self._work)), np.int64)
-        call = self._native.call(launch, tally)
-        return Prepared(lambda heat: [call], lambda: tally @ self._work, tally)
+        call = cache(lambda: self._native.call(launch, tally))
+        return Prepared(lambda heat: [call()], lambda: tally @ self._work, tally)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class _RehearsedCodelet(NativeCodelet):
         module = write_module(kernel.buffers, split.performance, backend.workers, burst=1 if many_tiles else 0)
         self._plain = NativeKernel(backend, kernel, module)
 
-        # Most matrices have no two tiles alike, so this form is written only once a team turns up.
+        # Most matrices have no two tiles alike, so this form is written only where teams are likely, or turn up.
         writer = team_writer(kernel, split, backend.workers) if many_tiles else None
         self._team = cache(lambda: NativeKernel(backend, kernel, writer())) if writer else None
         self._scratch = np.zeros(0, np.uint8)
@@ -93,6 +94,8 @@ class _RehearsedCodelet(NativeCodelet):
         self._sliced = SlicedProduct(backend, kernel, serial) if only_row_loops(serial, constant) else None
 
     def prepare(self, launch: Launch) -> Prepared:
+        if self._team and self._may_have_teams(launch):
+            self._team()
         return Prepared(lambda heat: self._calls(launch, heat), lambda: self._rehearse(launch).work.per_row())
 
     def forget(self, variable: Variable) -> None:
@@ -113,6 +116,11 @@ class _RehearsedCodelet(NativeCodelet):
             calls.append(call)
         calls.append(self._plain.call(rest))
         return calls
+
+    def _may_have_teams(self, launch: Launch) -> bool:
+        """Whether most tiles have index arrays of the same lengths as another. Their contents are not loaded yet."""
+        lengths = np.column_stack([launch.operands[number].lengths for number in self._reads])
+        return 2 * len(distinct_rows(lengths)[0]) < len(launch.tiles)
 
     def _team_call(self, together: Launch) -> NativeCall:
         assert self._team

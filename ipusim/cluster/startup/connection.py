@@ -31,6 +31,10 @@ class Connection:
     dashboard_url: str | None
     login_hint: str
 
+    def is_shared(self) -> bool:
+        """Whether this process has another claim on the same Ray, such as that of a set-up before its run."""
+        return _session is not None and bool(_session.claims - {self})
+
     def release(self) -> None:
         """Say that nothing of this run is left in Ray, which a later `connect` may then replace. Ray stays up."""
         if _session is not None:
@@ -60,6 +64,7 @@ class _Session:
 
 
 _session: _Session | None = None
+_early_head: Head | None = None
 _lock = threading.Lock()
 _has_used_ray = False
 _forked_after_ray = False
@@ -99,6 +104,16 @@ def connect(address: str | None = None, *, cpus: int = 1, dashboard: bool = Fals
         return connection
 
 
+def start_early(*, cpus: int = 1, dashboard: bool = False) -> None:
+    """If `connect` with no address would start a local Ray, let that start now, while the caller does other work."""
+    global _early_head
+    with _lock:
+        has_ray = _session is not None or _identity() is not None or ray_internals.enclosing_job_address()
+        if _early_head is None and not has_ray and not _forked_after_ray:
+            _early_head = Head(max(cpus, usable_cores()), dashboard=dashboard)
+            atexit.register(_early_head.stop)
+
+
 def may_have_a_cluster() -> bool:
     """Whether `connect` with no address would use a Ray other than a private one."""
     has_private_ray = _session is not None and _session.head is not None
@@ -135,7 +150,7 @@ def _describe(head: Head | None) -> Connection:
 
 
 def _start(cpus: int, dashboard: bool) -> _Session:
-    head = Head(cpus, dashboard=dashboard)
+    head = _take_early_head(cpus, dashboard) or Head(cpus, dashboard=dashboard)
     try:
         with _driver(head.token_settings):  # Ray is imported here while the head starts.
             head.wait_until_ready()
@@ -144,6 +159,19 @@ def _start(cpus: int, dashboard: bool) -> _Session:
         head.stop()
         raise
     return _Session(None, head, _identity())
+
+
+def _take_early_head(cpus: int, dashboard: bool) -> Head | None:
+    global _early_head
+    head = _early_head
+    _early_head = None
+    if head is None:
+        return None
+    atexit.unregister(head.stop)
+    if head.is_running() and head.cpus >= cpus and head.has_dashboard >= dashboard:
+        return head
+    head.stop()
+    return None
 
 
 def _join(address: str) -> _Session:
@@ -204,13 +232,14 @@ def _disconnect(head: Head | None) -> None:
 
 def _note_fork() -> None:
     """In a forked child, Ray's threads are gone and its sockets are the parent's. So the child must leave Ray alone."""
-    global _session, _forked_after_ray
+    global _session, _early_head, _forked_after_ray
     ray = sys.modules.get("ray")
     connected = ray is not None and hasattr(ray, "is_initialized") and ray.is_initialized()
     _forked_after_ray = _has_used_ray or connected
     if ray is not None and _session is not None:
         atexit.unregister(ray.shutdown)
     _session = None
+    _early_head = None
 
 
 os.register_at_fork(after_in_child=_note_fork)

@@ -57,6 +57,7 @@ class Head:
             _check_free(fixed_port)
         store_bytes = room.object_store_bytes()
         self.cpus = cpus
+        self.has_dashboard = dashboard
         self.address = ""
         self.dashboard_url: str | None = None
         self._owner = os.getpid()
