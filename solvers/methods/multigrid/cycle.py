@@ -16,7 +16,8 @@ from ..relaxation import Relaxation, RelaxationConfig
 from ..solver import Solver, quotient
 from .aggregation import Aggregation
 from .air import IdealRestriction
-from .gathering import GatheredHierarchy, Gathering
+from .gathering import Gathering
+from .hierarchy import Hierarchy
 from .levels import Levels, constant_of
 from .strength import Measure
 
@@ -82,7 +83,7 @@ class Multigrid(Relaxation):
         yield from zip(self.radii, self.hierarchy.radii, strict=True)
         yield from super().updates()
 
-    def _hierarchy(self) -> GatheredHierarchy | Levels:
+    def _hierarchy(self) -> Hierarchy | Levels:
         config = self.config
         changeable = self.context.changeable
         gathering = Gathering.for_program(config.gather_rows)
@@ -93,9 +94,7 @@ class Multigrid(Relaxation):
         vectors = self.context.hints_for(self.A).near_null_space
         if nodes is None and vectors is None and config.strength == "symmetric":
             single = self.coarse_type == float32
-            return GatheredHierarchy(
-                gathering, self.A, config.strength_threshold, config.coarse_rows, changeable, single
-            )
+            return Hierarchy(self.A, config.strength_threshold, config.coarse_rows, gathering, changeable, single)
         nodes = nodes or Nodes.interleaved(self.A.rows, 1)
         coarsening = Aggregation(nodes, vectors, config.strength, config.strength_threshold, changeable)
         return Levels(self.A, coarsening, config.coarse_rows, gathering)

@@ -1,13 +1,10 @@
 """Moving small levels to one IPU, where a superstep waits for no link and no global sync."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ipusim.dsl.program import current
-
-from .hierarchy import Hierarchy
 
 # With up to this many rows on each tile of an IPU, a product there is quicker than one exchange between IPUs.
 _ROWS_PER_TILE = 4
@@ -32,16 +29,3 @@ class Gathering:
         if not 0 < len(owners) <= self.rows or owners.max() < self.tiles_per_ipu:
             return owners
         return (owners.astype(np.int64) * self.tiles_per_ipu // self.tiles).astype(owners.dtype)
-
-
-class GatheredHierarchy(Hierarchy):
-    """The scalar hierarchy, with its small levels on one IPU."""
-
-    def __init__(self, gathering: Gathering, *arguments: Any) -> None:
-        self._gathering = gathering
-        super().__init__(*arguments)
-
-    def _choose(self, level: Any) -> Any:
-        choices = super()._choose(level)
-        choices.root_tiles = self._gathering(choices.root_tiles)
-        return choices

@@ -15,6 +15,7 @@ from ...problems.sources import with_values
 from ...tiling.distribution import Distribution
 from ...tiling.slabs import Places, Slabs
 from ...tiling.tiled import LaidOut, TiledCsr, TiledMatrix
+from .gathering import Gathering
 from .scalar.aggregation import Aggregates, aggregate
 from .scalar.level import Level
 from .scalar.spectrum import spectral_radius
@@ -50,7 +51,7 @@ class Hierarchy:
 
     P = (I - 4 / (3 rho) D^-1 F) T, where T cuts the constant vector into aggregates, F is A with its weak couplings
     moved onto the diagonal, and rho is the spectral radius of D^-1 F. R is P's transpose, and the next matrix R A P.
-    A coarse row lives on the tile of its aggregate's root.
+    A coarse row lives on the tile of its aggregate's root, unless `gathering` moves it.
 
     Each level is built in stages over slabs of tiles. In one slab, aggregates have two rows or more, so the next level
     is at most half as large. Where slabs keep it from that, the next has fewer. Coarsening also ends, with no inverse,
@@ -58,10 +59,13 @@ class Hierarchy:
     With `single`, the tiles need the values only in float32.
     """
 
-    def __init__(self, A: Matrix, threshold: float, coarse_rows: int, changeable: bool, single: bool = False) -> None:
+    def __init__(
+        self, A: Matrix, threshold: float, coarse_rows: int, gathering: Gathering, changeable: bool, single: bool
+    ) -> None:
         self._fine = A
         self._threshold = threshold
         self._coarse_rows = coarse_rows
+        self._gathering = gathering
         self._changeable = changeable
         self._single = single
         A.host.blocks.require_memory(_BYTES_PER_ENTRY, "Multigrid for")
@@ -121,7 +125,8 @@ class Hierarchy:
         return None if is_last else _Source(A, rows, smooth, slabs.count if has_halved else max(slabs.count // 2, 1))
 
     def _choose(self, level: Level) -> _Choices:
-        choices = _Choices(*aggregate(level, self._threshold))
+        aggregates, root_tiles = aggregate(level, self._threshold)
+        choices = _Choices(aggregates, self._gathering(root_tiles))
         if self._changeable:
             self._choices.append(choices)
         return choices
