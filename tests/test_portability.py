@@ -114,7 +114,7 @@ def test_the_requirements_are_what_the_package_imports_and_each_has_a_floor():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names - {"ipusim", "grpc"} <= required  # Ray chooses the version of grpc
+    assert imported - sys.stdlib_module_names - {"ipusim", "grpc"} == required  # Ray chooses the version of grpc
 
 
 def copy_of_the_sources(tree, links):

@@ -66,7 +66,9 @@ def solve(
     tiles: Tiles = None,
     machine: MachineName = "gc200",
     partition: Partition = None,
-    solution: Annotated[str | None, option("Output", metavar="FILE.npy|.mtx", help="Save the solution.")] = None,
+    solution: Annotated[
+        str | None, option("Output", metavar="FILE", help="Save the solution as .csv, .mat, .npy or .mtx.")
+    ] = None,
     as_json: Annotated[bool, option("Output", "--json", help="Print the summary as one JSON object.")] = False,
     like_graphene: Annotated[
         bool, typer.Option("--like-graphene", help="Order rows, count sweeps and restart as Graphene does.")

@@ -4,7 +4,9 @@ import os
 import shutil
 import tempfile
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,8 +22,8 @@ _VALUES_PER_WRITE = 1 << 16
 def check_vector_path(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `write_vector` could not write, so that a long solve is not started in vain."""
     target = _target(path)
-    if Path(path).suffix.lower() not in (".npy", ".mtx"):
-        raise InputError(f"{path}: the suffix chooses the format. End the name in .npy or .mtx.")
+    if Path(path).suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: the suffix chooses the format. End the name in .csv, .mat, .npy or .mtx.")
     if not os.path.isdir(target.parent):
         raise InputError(f"{path}: the directory {target.parent} does not exist. Create it first.")
     if os.path.exists(target) and not os.path.isfile(target):
@@ -37,8 +39,9 @@ def check_vector_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_vector(path: str | os.PathLike[str], x: Any) -> None:
-    """Save a vector, or several as columns, as .npy or as a Matrix Market array, exactly in float64 or complex128.
+    """Save a vector, or several as columns, exactly in float64 or complex128.
 
+    The suffix chooses the format: .csv, .mat (as the variable x), .npy or .mtx.
     A failure keeps an existing file as it was.
     """
     check_vector_path(path)
@@ -49,10 +52,7 @@ def write_vector(path: str | os.PathLike[str], x: Any) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with open(draft, "xb") as file:
-            if Path(path).suffix.lower() == ".npy":
-                np.save(file, vectors, allow_pickle=False)
-            else:
-                _write_matrix_market(file, vectors)
+            _WRITERS[Path(path).suffix.lower()](file, vectors)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
@@ -82,3 +82,24 @@ def _write_matrix_market(file: IO[bytes], vectors: np.ndarray) -> None:
     for start in range(0, values.size, _VALUES_PER_WRITE):
         piece = values[start : start + _VALUES_PER_WRITE].tolist()
         file.write("".join(map(line.format, piece)).encode())
+
+
+def _write_csv(file: IO[bytes], vectors: np.ndarray) -> None:
+    """A line for each row. A complex number is written as 1.0+2.0i, which MATLAB, R and spreadsheets read."""
+    cell = "{0.real!r}{0.imag:+}i" if vectors.dtype.kind == "c" else "{!r}"
+    for row in vectors.reshape(len(vectors), -1):
+        file.write((",".join(map(cell.format, row.tolist())) + "\n").encode())
+
+
+def _write_matlab(file: IO[bytes], vectors: np.ndarray) -> None:
+    from scipy.io import savemat
+
+    savemat(file, {"x": vectors}, oned_as="column")
+
+
+_WRITERS: dict[str, Callable[[IO[bytes], np.ndarray], None]] = {
+    ".csv": _write_csv,
+    ".mat": _write_matlab,
+    ".npy": partial(np.save, allow_pickle=False),
+    ".mtx": _write_matrix_market,
+}

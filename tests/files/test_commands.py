@@ -66,6 +66,13 @@ def test_several_solutions_are_saved_as_columns(small):
     assert np.allclose(scipy.io.mmread("x.mtx"), [[1, 1], [1, 0]])
 
 
+def test_a_complex_system_goes_from_files_to_a_file(ipusim):
+    Path("a.csv").write_text("row,col,re,im\n1,1,4,1\n1,2,-1,0\n2,1,0,1\n2,2,3,0\n")
+    Path("b.csv").write_text("1+2i\n3-1i\n")
+    assert ipusim("solve", "-m", "a.csv", "--rhs", "b.csv", "--solution", "x.mat")[0] == 0
+    assert np.allclose([[4 + 1j, -1], [1j, 3]] @ scipy.io.loadmat("x.mat")["x"], [[1 + 2j], [3 - 1j]])
+
+
 @pytest.mark.parametrize("command", ["solve", "fit", "sweep"])
 def test_names_that_are_not_utf8(small, command):
     os.rename("a.csv", f"{NOT_UTF8}.csv")

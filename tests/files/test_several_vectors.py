@@ -4,7 +4,7 @@ import scipy.io
 from scipy import sparse
 
 from ipusim.errors import InputError
-from ipusim.solvers.files import as_vectors, read_vectors, write_vector
+from ipusim.solvers.files import as_vectors, read_any_vectors, read_vectors, write_vector
 
 B = [[1.5, 4], [0, 5], [-250, 6]]
 
@@ -115,3 +115,12 @@ def test_row_numbers_alone_are_refused(tmp_path):
     (tmp_path / "b.csv").write_text('""\n0\n1\n2\n')
     with pytest.raises(InputError, match="only the row numbers"):
         read_vectors(tmp_path / "b.csv", 3)
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.mat", "x.npy", "x.mtx"])
+@pytest.mark.parametrize("shape", [(5,), (5, 3)])
+@pytest.mark.parametrize("unit", [1, 1 - 1e-20j])
+def test_every_written_format_reads_back_exactly(tmp_path, name, shape, unit):
+    x = np.random.default_rng(0).standard_normal(shape) * unit
+    write_vector(tmp_path / name, x)
+    np.testing.assert_array_equal(read_any_vectors(tmp_path / name, 5), x, strict=True)
