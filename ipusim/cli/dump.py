@@ -3,13 +3,13 @@
 import os
 import runpy
 import sys
-import traceback
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ipusim.cli import solve_options as shared
+from ipusim.cli.problem_flags import Problem, with_problem_flags
 from ipusim.cli.solve_options import option
 from ipusim.errors import InputError, IpusimError
 
@@ -29,6 +29,7 @@ def register(app: typer.Typer) -> None:
     app.command()(dump)
 
 
+@with_problem_flags
 def dump(
     source: Annotated[
         str | None,
@@ -39,15 +40,8 @@ def dump(
         ),
     ] = None,
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own arguments, after --.")] = None,
-    matrix: shared.MatrixFile = None,
-    poisson: shared.Grid = None,
-    rhs: shared.RightHandSide = None,
-    x0: shared.Guess = None,
-    read_as: shared.ReadAs = None,
-    block_size: shared.BlockSize = None,
-    near_null_space: shared.NearNullSpace = None,
-    null_space: shared.NullSpace = None,
-    fields: shared.Fields = None,
+    *,
+    problem: Problem,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = _DEFAULT_MACHINE,
     partition: shared.Partition = None,
@@ -65,8 +59,7 @@ def dump(
 
     shared.load_plugins(plugins)
     if source is not None and source.endswith(".py"):
-        problem = (matrix, poisson, rhs, x0, read_as, tiles, partition, block_size, near_null_space, null_space, fields)
-        if any(flag is not None for flag in problem) or machine != _DEFAULT_MACHINE:
+        if problem != Problem() or (tiles, partition, machine) != (None, None, _DEFAULT_MACHINE):
             raise InputError(
                 f"{source} chooses its own problem, tiles and machine. Those flags are for a solver's config. "
                 "Put the script's own arguments after --."
@@ -75,9 +68,7 @@ def dump(
     else:
         if arguments or every:
             raise InputError("--all and further arguments are for a script, whose name ends in .py.")
-        config = shared.problem_config(source, matrix, poisson, rhs, x0, read_as)
-        config = shared.with_hints(config, block_size, near_null_space, null_space, fields)
-        config = config.model_copy(update={"profile_directory": None})
+        config = problem.laid_over(source).model_copy(update={"profile_directory": None})
         programs = [build_program(None, None, config, tiles=tiles, machine=machine, partition=partition)]
 
     for number, program in enumerate(programs, 1):
@@ -124,6 +115,4 @@ def _run_script(script: str, arguments: list[str]) -> None:
     except IpusimError:
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
-        where = f"{script}:{lines[-1]}" if lines else script
-        raise InputError(f"{where}: {type(error).__name__}: {error}") from None
+        raise shared.failure_in(script, path, error) from None

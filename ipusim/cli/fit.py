@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ipusim.cli import solve_options as shared
+from ipusim.cli.problem_flags import Problem, with_problem_flags
 from ipusim.cli.solve_options import option
 from ipusim.errors import DoesNotFitError
 
@@ -26,17 +27,11 @@ def register(app: typer.Typer) -> None:
     app.command()(fit)
 
 
+@with_problem_flags
 def fit(
     config: shared.Config = None,
-    matrix: shared.MatrixFile = None,
-    poisson: shared.Grid = None,
-    rhs: shared.RightHandSide = None,
-    x0: shared.Guess = None,
-    read_as: shared.ReadAs = None,
-    block_size: shared.BlockSize = None,
-    near_null_space: shared.NearNullSpace = None,
-    null_space: shared.NullSpace = None,
-    fields: shared.Fields = None,
+    *,
+    problem: Problem,
     tiles: shared.Tiles = None,
     machine: shared.MachineName = "gc200",
     partition: shared.Partition = None,
@@ -54,8 +49,7 @@ def fit(
     from ipusim.runtime.records.folder import claim
 
     shared.load_plugins(plugins)
-    settings = shared.problem_config(config, matrix, poisson, rhs, x0, read_as)
-    settings = shared.with_hints(settings, block_size, near_null_space, null_space, fields)
+    settings = problem.laid_over(config)
     if profile:
         claim(profile)
     result = report.fit(None, None, settings, tiles=tiles, machine=machine, partition=partition, on_trial=_tell)
@@ -85,7 +79,9 @@ def record_overflow(
 
 
 def _tell(ipus: int) -> None:
-    print(f"Trying {ipus:,} IPU{'s' * (ipus > 1)}.", file=sys.stderr)
+    from ipusim.report.wording import counted
+
+    print(f"Trying {counted(ipus, 'IPU')}.", file=sys.stderr)
 
 
 def _document(result: "Fit") -> dict[str, Any]:
@@ -108,7 +104,8 @@ def _text(result: "Fit") -> str:
     fewest = ("Fewest IPUs", count)
     if not (record := result.record):
         return f"{text.table([('Fits', 'no'), fewest], '<<')}\n\n{result.refusal}"
-    peaks, room = record["tiles"]["peak_bytes"].to_numpy(), record.summary["tile_bytes"]
+    peaks = record["tiles"]["peak_bytes"].to_numpy()
+    room = record.summary["tile_bytes"]
     over = f"no: {(peaks > room).sum():,} of {len(peaks):,} tiles are over, by up to {peaks.max() - room:,} bytes"
     facts = [
         ("Fits", "yes" if result.fits else over),

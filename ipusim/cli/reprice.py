@@ -10,6 +10,9 @@ from ipusim.errors import InputError
 
 __all__ = ["register"]
 
+# These name parameters of the functions that take the changes, so they cannot be passed on as keys of a machine.
+_PARAMETERS = ("record", "machine", "source")
+
 
 def register(app: typer.Typer) -> None:
     app.command()(reprice)
@@ -33,7 +36,10 @@ def reprice(
     """Work out a recorded run's device time on a changed machine, without running it again."""
     from ipusim import report
 
-    changes = _changes([*(settings or ()), *["compute.native_float64=true"] * native_float64])
+    assignments = list(settings or ())
+    if native_float64:
+        assignments.append("compute.native_float64=true")
+    changes = _changes(assignments)
     if machine is None and not changes:
         raise InputError("Say what changes, with --machine, --set or --native-float64.")
     if output and output.resolve() == directory.resolve():
@@ -42,11 +48,10 @@ def reprice(
     repriced = report.reprice(record, machine, **changes)
     if output:
         repriced.save(output)
-    print(
-        json.dumps(repriced.summary, indent=2)
-        if as_json
-        else report.compare(record, repriced, ("Recorded", "Re-priced"))
-    )
+    if as_json:
+        print(json.dumps(repriced.summary, indent=2))
+    else:
+        print(report.compare(record, repriced, ("Recorded", "Re-priced")))
 
 
 def _changes(settings: list[str]) -> dict[str, Any]:
@@ -57,7 +62,8 @@ def _changes(settings: list[str]) -> dict[str, Any]:
         place = changes
         for section in sections:
             place = place.setdefault(section, {}) if isinstance(place, dict) else None
-        if not (equals and last and isinstance(place, dict)) or key.split(".")[0] in ("record", "machine", "source"):
+        is_assignment = equals and last and isinstance(place, dict)
+        if not is_assignment or key.partition(".")[0] in _PARAMETERS:
             raise InputError(f"--set takes a machine's key and a value, such as clock=2e9, not '{setting}'.")
         try:
             place[last] = json.loads(text)

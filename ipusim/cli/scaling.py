@@ -7,6 +7,7 @@ import typer
 
 from ipusim.cli import solve_options as shared
 from ipusim.cli import studying
+from ipusim.cli.problem_flags import Problem, with_problem_flags
 from ipusim.cli.solve_options import option
 
 if TYPE_CHECKING:
@@ -19,20 +20,14 @@ def register(app: typer.Typer) -> None:
     app.command()(scaling)
 
 
+@with_problem_flags
 def scaling(
     configs: Annotated[list[str] | None, typer.Argument(help="JSON files or presets.", show_default="mpir")] = None,
     weak: Annotated[
         bool, option("Problem", "--weak/--strong", help="Grow the grid with the IPUs, or keep the problem as it is.")
     ] = False,
-    matrix: shared.MatrixFile = None,
-    poisson: shared.Grid = None,
-    rhs: shared.RightHandSide = None,
-    x0: shared.Guess = None,
-    read_as: shared.ReadAs = None,
-    block_size: shared.BlockSize = None,
-    near_null_space: shared.NearNullSpace = None,
-    null_space: shared.NullSpace = None,
-    fields: shared.Fields = None,
+    *,
+    problem: Problem,
     ipus: Annotated[
         list[str] | None, option("Device", metavar="N,N,...", help="Numbers of IPUs.", show_default="1,2,4,...,256")
     ] = None,
@@ -58,8 +53,7 @@ def scaling(
 
     shared.load_plugins(plugins)
     sources = configs or ["mpir"]
-    settings = [shared.problem_config(each, matrix, poisson, rhs, x0, read_as) for each in sources]
-    settings = [shared.with_hints(each, block_size, near_null_space, null_space, fields) for each in settings]
+    settings = [problem.laid_over(each) for each in sources]
     counts = studying.counts(ipus, "--ipus", "1,4,16")
     outputs = studying.Outputs("scaling", directory, picture, as_json)
     told: set[str] = set()

@@ -5,37 +5,20 @@ import signal
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from ipusim.cli.fit import record_overflow
+from ipusim.cli.problem_flags import Problem, with_problem_flags
 from ipusim.cli.run_flags import with_run_flags
-from ipusim.cli.solve_options import (
-    BlockSize,
-    Config,
-    Fields,
-    Grid,
-    Guess,
-    MachineName,
-    MatrixFile,
-    NearNullSpace,
-    NullSpace,
-    Partition,
-    Plugins,
-    ReadAs,
-    RightHandSide,
-    Tiles,
-    load_plugins,
-    option,
-    problem_config,
-    with_hints,
-)
+from ipusim.cli.solve_options import Config, MachineName, Partition, Plugins, Tiles, load_plugins, option
 from ipusim.documents import split_selection
 from ipusim.errors import DoesNotFitError, InputError, RunError
 from ipusim.options import RunOptions
 
 if TYPE_CHECKING:
+    from ipusim.solvers.config import RunConfig
     from ipusim.solvers.front.options import SolveOptions
 
 __all__ = ["register"]
@@ -49,17 +32,11 @@ def register(app: typer.Typer) -> None:
 
 
 @with_run_flags
+@with_problem_flags
 def solve(
     config: Config = None,
-    matrix: MatrixFile = None,
-    poisson: Grid = None,
-    rhs: RightHandSide = None,
-    x0: Guess = None,
-    read_as: ReadAs = None,
-    block_size: BlockSize = None,
-    near_null_space: NearNullSpace = None,
-    null_space: NullSpace = None,
-    fields: Fields = None,
+    *,
+    problem: Problem,
     rtol: Annotated[float | None, option("Stopping", help="Stop at this residual relative to b.", **_OF_CONFIG)] = None,
     atol: Annotated[float | None, option("Stopping", help="Stop at this norm of the residual.", **_OF_CONFIG)] = None,
     maxiter: Annotated[int | None, option("Stopping", help="The most outermost iterations.", **_OF_CONFIG)] = None,
@@ -70,11 +47,7 @@ def solve(
         str | None, option("Output", metavar="FILE", help="Save the solution as .csv, .mat, .npy or .mtx.")
     ] = None,
     as_json: Annotated[bool, option("Output", "--json", help="Print the summary as one JSON object.")] = False,
-    like_graphene: Annotated[
-        bool, typer.Option("--like-graphene", help="Order rows, count sweeps and restart as Graphene does.")
-    ] = False,
     plugins: Plugins = None,
-    *,
     options: RunOptions,
 ) -> None:
     """Solve a sparse linear system on simulated IPUs.
@@ -88,28 +61,16 @@ def solve(
     if solution is not None:
         check_vector_path(solution)
     load_plugins(plugins)
-    settings = problem_config(config, matrix, poisson, rhs, x0, read_as)
-    settings = with_hints(settings, block_size, near_null_space, null_space, fields)
-    if like_graphene:
-        settings = settings.model_copy(update={"like_graphene": True})
+    settings = problem.laid_over(config)
     if solution is not None:
-        _refuse_to_overwrite(
-            solution,
-            {
-                "matrix": settings.matrix,
-                "right-hand side": settings.b,
-                "near-null space": settings.near_null_space,
-                "null space": settings.null_space,
-                "fields": settings.fields,
-            },
-        )
+        _refuse_to_overwrite(solution, settings)
     if options["dashboard"]:
         options["step"] = options["step"] or _DASHBOARD_STEPS
     with ExitStack() as stack:
         with live_progress() as callbacks:
-            problem = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": solution and True}
+            device = {"tiles": tiles, "machine": machine, "partition": partition, "fetch": solution and True}
             limits = {"rtol": rtol, "atol": atol, "maxiter": maxiter}
-            all_options = cast("SolveOptions", {**options, **problem, **limits, **callbacks})
+            all_options = cast("SolveOptions", {**options, **device, **limits, **callbacks})
             prepared = PreparedSolver(None, settings, reusable=False, **all_options)
             try:
                 result = stack.enter_context(prepared).solve(check=False)
@@ -134,7 +95,14 @@ def solve(
     result.raise_if_failed()
 
 
-def _refuse_to_overwrite(solution: str, inputs: dict[str, Any]) -> None:
+def _refuse_to_overwrite(solution: str, config: "RunConfig") -> None:
+    inputs = {
+        "matrix": config.matrix,
+        "right-hand side": config.b,
+        "near-null space": config.near_null_space,
+        "null space": config.null_space,
+        "fields": config.fields,
+    }
     for role, file in inputs.items():
         if not isinstance(file, str):
             continue

@@ -7,7 +7,6 @@
 """
 
 import importlib.util
-import inspect
 import os
 import sys
 import sysconfig
@@ -21,7 +20,8 @@ import typer
 
 import ipusim.solvers
 from ipusim.cli import solve
-from ipusim.cli.solve_options import load_plugins, problem_config
+from ipusim.cli.problem_flags import Problem
+from ipusim.cli.solve_options import load_plugins
 from ipusim.cluster.jobs.bundle import Bundle, absolute
 from ipusim.cluster.jobs.mirror import Mirror
 from ipusim.documents import read_document
@@ -134,7 +134,7 @@ def _load(values: Mapping[str, Any], may_fail: bool) -> RunConfig | None:
     with suppress(*tolerated):
         Machine.load(values["machine"])
     with suppress(*tolerated):
-        return problem_config(**{name: values[name] for name in inspect.signature(problem_config).parameters})
+        return Problem.take_from(dict(values)).laid_over(values["config"])
     return None
 
 

@@ -10,6 +10,31 @@ from ipusim.solvers import SolveResult
 from ipusim.solvers.words import counted
 
 
+class _Progress:
+    """The latest news of a solve, as one line. Another thread draws it."""
+
+    def __init__(self) -> None:
+        self._stage = "setting up"
+        self._supersteps = 0
+        self._iterations: dict[str, str] = {}
+
+    def on_stage(self, name: str, done: int, count: int) -> None:
+        self._stage = f"setting up: {name}, {done} of {count} blocks"
+        self._supersteps = 0
+
+    def on_supersteps(self, count: int, _stage: object) -> None:
+        self._supersteps = count
+
+    def on_iteration(self, path: str, count: int, residual: float) -> None:
+        self._iterations[path] = f"iteration {count}: {residual:.1e}"
+
+    def line(self) -> str:
+        if not self._supersteps:
+            return self._stage
+        outermost = sorted(self._iterations.copy().items())[:2]
+        return f"superstep {self._supersteps:,}  " + "  inner ".join(text for _, text in outermost)
+
+
 @contextmanager
 def live_progress() -> Iterator[dict[str, Any]]:
     """Gives the callbacks for a solve. All that they show goes to standard error."""
@@ -22,33 +47,20 @@ def live_progress() -> Iterator[dict[str, Any]]:
     from rich.spinner import Spinner
     from rich.text import Text
 
-    latest: dict[str, tuple[int, float]] = {}
+    progress = _Progress()
     spinner = Spinner("dots")
-    supersteps = [0]
-    stage = ["setting up"]
-
-    def show_stage(name: str, done: int, count: int) -> None:
-        stage[0] = f"setting up: {name}, {done} of {count} blocks"
-        supersteps[0] = 0
 
     def render() -> Spinner:
-        levels = [f"iteration {count}: {residual:.1e}" for _, (count, residual) in sorted(latest.copy().items())[:2]]
-        spinner.text = Text(f"superstep {supersteps[0]:,}  {'  inner '.join(levels)}" if supersteps[0] else stage[0])
+        spinner.text = Text(progress.line())
         return spinner
 
+    news = {"on_iteration": progress.on_iteration, "on_stage": progress.on_stage, "progress": progress.on_supersteps}
     with Live(get_renderable=render, console=Console(stderr=True), transient=True, redirect_stdout=False):
-        yield notes | {
-            "on_iteration": lambda path, count, residual: latest.update({path: (count, residual)}),
-            "on_stage": show_stage,
-            "progress": lambda count, stage: supersteps.__setitem__(0, count),
-        }
+        yield notes | news
 
 
 def print_summary(result: SolveResult) -> None:
     failed = result.has_tolerance and not result.converged
-    seconds, partition = result.host_seconds, result.partition
-    where = "in this process" if result.runtime == "inline" else f"on Ray in {counted(result.groups, 'group')}"
-    busy = f", {partition.tiles_used:,} of them busy" if partition.tiles_used < result.tiles else ""
     work = f"{result.cycles:,} cycles, {counted(result.supersteps, 'superstep')}"
     fill = result.peak_tile_bytes / result.tile_bytes
     rows = [
@@ -56,19 +68,12 @@ def print_summary(result: SolveResult) -> None:
         ("True residual", "not computed" if result.residual is None else f"{result.residual:.2e}"),
         *_least_squares_rows(result),
         ("Iterations", _iterations(result)),
-        (
-            "Problem",
-            f"{counted(result.rows, 'row')} on {counted(result.tiles, 'tile')} of {counted(result.ipus, 'IPU')}{busy}",
-        ),
-        (
-            "Partition",
-            f"imbalance {partition.imbalance:.2f}, {partition.halo_values:,} halo values, "
-            f"{partition.inter_ipu_values:,} between IPUs",
-        ),
+        ("Problem", _problem(result)),
+        ("Partition", _partition(result)),
         ("Device time", f"{result.device_seconds * 1e3:,.3f} ms modelled: {work}"),
         ("Likely range", str(result.range)),
         ("Fullest tile", f"{result.peak_tile_bytes:,} of {result.tile_bytes:,} bytes ({fill:.0%})"),
-        ("Host time", f"{', '.join(f'{name} {value:.2f} s' for name, value in seconds.items())}; {where}"),
+        ("Host time", _host_time(result)),
         ("Host set-up", f"{', '.join(result.host_setup)}; not in the device time"),
         *_column_rows(result),
         *(("Note", note) for note in result.notes),
@@ -79,6 +84,24 @@ def print_summary(result: SolveResult) -> None:
         rows.append(("Note", result.message))
     for label, text in rows:
         print(f"{label:<14} {text}")
+
+
+def _problem(result: SolveResult) -> str:
+    used = result.partition.tiles_used
+    busy = f", {used:,} of them busy" if used < result.tiles else ""
+    return f"{counted(result.rows, 'row')} on {counted(result.tiles, 'tile')} of {counted(result.ipus, 'IPU')}{busy}"
+
+
+def _partition(result: SolveResult) -> str:
+    partition = result.partition
+    halos = f"{partition.halo_values:,} halo values, {partition.inter_ipu_values:,} between IPUs"
+    return f"imbalance {partition.imbalance:.2f}, {halos}"
+
+
+def _host_time(result: SolveResult) -> str:
+    times = ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in result.host_seconds.items())
+    where = "in this process" if result.runtime == "inline" else f"on Ray in {counted(result.groups, 'group')}"
+    return f"{times}; {where}"
 
 
 def _iterations(result: SolveResult) -> str:

@@ -8,6 +8,7 @@ import typer
 
 from ipusim.cli import solve_options as shared
 from ipusim.cli import studying
+from ipusim.cli.problem_flags import Problem, with_problem_flags
 from ipusim.cli.solve_options import option
 
 if TYPE_CHECKING:
@@ -22,19 +23,13 @@ def register(app: typer.Typer) -> None:
     app.command()(sweep)
 
 
+@with_problem_flags
 def sweep(
     configs: Annotated[
         list[str] | None, typer.Argument(help="JSON files or presets.", show_default="chosen from the matrix")
     ] = None,
-    matrix: shared.MatrixFile = None,
-    poisson: shared.Grid = None,
-    rhs: shared.RightHandSide = None,
-    x0: shared.Guess = None,
-    read_as: shared.ReadAs = None,
-    block_size: shared.BlockSize = None,
-    near_null_space: shared.NearNullSpace = None,
-    null_space: shared.NullSpace = None,
-    fields: shared.Fields = None,
+    *,
+    problem: Problem,
     tiles: Annotated[
         list[str] | None, option("Device", "-t", "--tiles", metavar="N,N,...", help="Numbers of tiles. Repeatable.")
     ] = None,
@@ -65,10 +60,7 @@ def sweep(
     shared.load_plugins(plugins)
     sources: list[Any] = configs or [None]
     override = {"partition": partition} if partition else {}
-    settings = [
-        shared.problem_config(each, matrix, poisson, rhs, x0, read_as).model_copy(update=override) for each in sources
-    ]
-    settings = [shared.with_hints(each, block_size, near_null_space, null_space, fields) for each in settings]
+    settings = [problem.laid_over(each).model_copy(update=override) for each in sources]
     counts = studying.counts(tiles, "--tiles", "64,256,1472")
     models = studying.machine_names(machines)
     total = len(sources) * len(models) * max(len(counts), 1)

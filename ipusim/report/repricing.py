@@ -39,14 +39,16 @@ def reprice(record: Record, machine: Machine | str | Path | None = None, **chang
     new = new.holding(summary["tiles"])
     _check_plan(record, old, new)
 
-    recorded = np.column_stack([record["supersteps"][f"{phase}_cycles"].to_numpy() for phase in PHASES])
-    counts, merged = record["supersteps"]["count"].to_numpy(), record["supersteps"]["merged"].to_numpy()
+    recorded = _cycles_of(record["supersteps"])
+    counts = record["supersteps"]["count"].to_numpy()
+    merged = record["supersteps"]["merged"].to_numpy()
     same_compute = old.compute == new.compute
     if merged.any() and not same_compute:
         raise _refusal("its work varied too much to be kept in full. Only clock, exchange and link costs can change")
 
     def totals(prices: np.ndarray) -> np.ndarray:
         cycles = prices * counts[:, None]
+        # A merged row's executions differed in their work, so its compute is not one price times a count.
         cycles[merged, 0] = recorded[merged, 0]
         return cycles
 
@@ -77,8 +79,10 @@ def _refusal(cause: str) -> InputError:
 
 
 def _check_plan(record: Record, old: Machine, new: Machine) -> None:
-    for key in (*PLAN_KEYS, *(f"memory.{name}" for name in type(old.memory).model_fields)):
-        if (before := attrgetter(key)(old)) != (after := attrgetter(key)(new)):
+    memory_keys = [f"memory.{name}" for name in type(old.memory).model_fields]
+    for key in (*PLAN_KEYS, *memory_keys):
+        before, after = map(attrgetter(key), (old, new))
+        if before != after:
             raise _refusal(f"its plan depends on '{key}', which is {before} and not {after}")
     remote = sum(row["total_bytes"] for row in record["memory"].to_pylist() if row["space"] == "remote")
     for what, needed, room in (
@@ -113,17 +117,24 @@ def _prices(record: Record, machine: Machine) -> np.ndarray:
 
 def _retimed(record: Record, prices: np.ndarray, merged: np.ndarray, total: int) -> dict[str, pa.Table]:
     """Residuals' times are exact as far as the timeline goes, and in proportion after that."""
-    timeline, residuals = record["timeline"], record["residuals"]
+    timeline = record["timeline"]
+    residuals = record["residuals"]
     rows = timeline["row"].to_numpy()
-    before = np.column_stack([timeline[f"{phase}_cycles"].to_numpy() for phase in PHASES])
+    before = _cycles_of(timeline)
     after = prices[rows]
     after[merged[rows], 0] = before[merged[rows], 0]
-    old, new = (np.concatenate([[0], np.cumsum(cycles.sum(axis=1))]) for cycles in (before, after))
-    times = np.interp(residuals["cycles"].to_numpy(), [*old, record.summary["cycles"]], [*new, total])
+    old_starts = np.cumsum([0, *before.sum(axis=1)])
+    new_starts = np.cumsum([0, *after.sum(axis=1)])
+    times = np.interp(residuals["cycles"].to_numpy(), [*old_starts, record.summary["cycles"]], [*new_starts, total])
     return {
-        "timeline": _replaced(_with_cycles(timeline, after), start=new[:-1]),
+        "timeline": _replaced(_with_cycles(timeline, after), start=new_starts[:-1]),
         "residuals": _replaced(residuals, cycles=[None if np.isnan(time) else round(time) for time in times]),
     }
+
+
+def _cycles_of(table: pa.Table) -> np.ndarray:
+    """A column for each phase."""
+    return np.column_stack([table[f"{phase}_cycles"].to_numpy() for phase in PHASES])
 
 
 def _with_cycles(table: pa.Table, cycles: np.ndarray) -> pa.Table:

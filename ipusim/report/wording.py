@@ -1,11 +1,9 @@
 """Numbers and names as the text, the page and the charts all write them."""
 
+from ipusim.solvers.words import counted as counted
+
 _TIME_UNITS = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6))
 _BYTE_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
