@@ -15,7 +15,7 @@ from .automatic import TOLERANCE, Limits, Rung
 from .forms import Form
 
 _SYMMETRY = 1e-10
-# An equilibrated diagonal entry whose real part is below this is no pivot for the real form.
+# An equilibrated diagonal entry below this is no pivot.
 _WEAK = 1e-3
 # Columns whose norms differ by less than 2 to this power are left alone, which keeps the solution the shortest.
 _EVEN_COLUMNS = 4
@@ -24,6 +24,8 @@ _ROW_SCALED_SLACK = 100
 # An iteration limit is this much work, counted in entries touched, within bounds.
 _WORK = 1e9
 _MIN_ITERATIONS, _MAX_ITERATIONS = 4000, 20_000
+# In exact arithmetic, one would do.
+_ITERATIONS_PER_UNKNOWN = 20
 _RESTARTS = (200, 100, 50, 25, 10)
 _ILU = {"type": "ILU", "pivots": "stable"}
 _JACOBI = {"type": "Jacobi"}
@@ -81,12 +83,12 @@ def _for_complex(A: sparse.csr_array) -> tuple[str, list[_Step]] | None:
     if not A.data.imag.any() or abs(scaled - scaled.T.conj()).max() <= _SYMMETRY:
         return None
     is_symmetric = abs(scaled - scaled.T).max() <= _SYMMETRY
-    is_weak = bool(np.abs(scaled.diagonal().real).min() < _WEAK)
+    is_weak = bool(np.abs(scaled.diagonal()).min() < _WEAK)
     first = "COCG" if is_symmetric else "PBiCGStab"
     preconditioner = None if is_weak else _ILU
     permuted: _Step = ("PBiCGStab", _ILU, "float32", "match")
     steps: list[_Step | None] = [
-        permuted if np.abs(scaled.diagonal()).min() < _WEAK and not is_symmetric else None,
+        permuted if is_weak and not is_symmetric else None,
         (first, preconditioner, "float32", "equilibrate"),
         (first, preconditioner, "float64", "equilibrate"),
         ("COCG", None, "float64", "equilibrate") if is_symmetric else None,
@@ -102,6 +104,7 @@ def _rung(A: sparse.csr_array, step: _Step, restarts: list[int], limits: Limits)
     method, preconditioner, real, scaling = step
     refined = real == "float32"
     limit = int(np.clip(_WORK / A.nnz, _MIN_ITERATIONS, _MAX_ITERATIONS))
+    limit = min(limit, _ITERATIONS_PER_UNKNOWN * max(min(A.shape), 100))
     solvers: list[dict[str, Any]] = [{"type": method, "preconditioner": preconditioner}]
     if method == "GMRES":
         limit //= 4

@@ -150,7 +150,7 @@ def _as_complex(outcome: _Outcome) -> _Outcome:
     row = outcome.zero_pivot_row
     if row is None:
         return dataclasses.replace(outcome, x=x)
-    message = outcome.message.replace(f"in row {row + 1} ", f"in the real part of row {row // 2 + 1} ")
+    message = outcome.message.replace(f"in row {row + 1} ", f"in row {row // 2 + 1} ")
     return dataclasses.replace(outcome, x=x, zero_pivot_row=row // 2, message=message)
 
 

@@ -47,7 +47,7 @@ class LSQR(KrylovSolver):
         start = self.A.misfit(x) if self.fits else r
         phi = self.number(norm(start))
         u = start * quotient(1, phi)
-        p = self.vector("p", self.transposed @ u)
+        p = self.vector("p", self.transposed.multiply(u, self.dtype))
         first_v = self._solve_with_n(p)
         alpha = self.number(_root(dot(first_v, p)))
         v = self.vector("v", first_v * quotient(1, alpha))
@@ -55,10 +55,10 @@ class LSQR(KrylovSolver):
         w = self.vector("w", v)
         corner = self.number(alpha)
         with monitor.loop():
-            u[...] = self.factor @ v - alpha * u
+            u[...] = self.factor.multiply(v, self.dtype) - alpha * u
             beta = norm(u)
             u[...] = u * quotient(1, beta)
-            p[...] = self.transposed @ u - beta * p
+            p[...] = self.transposed.multiply(u, self.dtype) - beta * p
             next_v = self._solve_with_n(p)
             rho = np.sqrt(corner * corner + beta * beta)
             c = quotient(corner, rho)

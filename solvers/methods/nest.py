@@ -9,7 +9,6 @@ from ..operators.base import LinearMap
 from ..operators.columns import Vector, scalar_type
 from ..operators.storage import Updates
 from .context import Context, Lane
-from .relaxation import Relaxation
 from .solver import Solver
 
 
@@ -26,7 +25,7 @@ class Nest:
     @property
     def fixed_iterations(self) -> int:
         """The iterations of a root that watches no residual."""
-        return self.root.fixed_iterations if isinstance(self.root, Relaxation) else 1
+        return self.root.fixed_iterations
 
     def solve(self, x: Vector, b: Vector, from_zero: bool, lanes: Sequence[Lane]) -> None:
         """If the set-up met a zero pivot, x stays as it is."""

@@ -93,6 +93,11 @@ class Solver(ABC):
         """The tolerances that this solver works towards, if it has any."""
         return None
 
+    @property
+    def fixed_iterations(self) -> int:
+        """The iterations that it counts as if it watches no residual."""
+        return 1
+
     def nest(
         self,
         config: SolverConfig | ConfigLike,
@@ -199,11 +204,11 @@ class Correction(Solver):
         x += z
 
 
-def complex_version_of(real: type[Solver]) -> Callable[[_Kind], _Kind]:
-    """A class decorator for a solver that takes this one's place, with its config, where the system is complex."""
+def complex_version_of(*reals: type[Solver]) -> Callable[[_Kind], _Kind]:
+    """A class decorator for a solver that takes the place of these, with their config, where the system is complex."""
 
     def register(version: _Kind) -> _Kind:
-        _COMPLEX_VERSIONS[real] = version
+        _COMPLEX_VERSIONS.update(dict.fromkeys(reals, version))
         return version
 
     return register

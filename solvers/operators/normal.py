@@ -1,7 +1,5 @@
 """The normal equations A^T A x = A^T b of a least-squares problem, whose matrix is never formed."""
 
-from collections.abc import Sequence
-
 from ipusim.dsl import DType, Tensor
 
 from .base import AnyVector, LinearMap
@@ -9,30 +7,14 @@ from .columns import Vector, cast
 from .matrix import Matrix
 
 
-class Chain:
-    """A product with several matrices in turn."""
-
-    def __init__(self, steps: Sequence[Matrix]) -> None:
-        self.steps = steps
-
-    def multiply(self, x: AnyVector, dtype: DType, out: AnyVector | None = None) -> AnyVector:
-        for step in self.steps[:-1]:
-            x = step.multiply(x, dtype)
-        return self.steps[-1].multiply(x, dtype, out)
-
-    def __matmul__(self, x: AnyVector) -> AnyVector:
-        return self.multiply(x, x.dtype)
-
-
 class NormalEquations(LinearMap):
     """A^T A, as a product with `factor` and one with `transposed`. Any solver for symmetric matrices can work on it."""
 
-    def __init__(self, factor: Chain, transposed: Chain, diagonal: Tensor) -> None:
-        last = transposed.steps[-1]
+    def __init__(self, factor: Matrix, transposed: Matrix, diagonal: Tensor) -> None:
         self.name = "normal equations"
-        self.rows = last.rows
-        self.mapping = last.mapping
-        self.rows_per_tile = last.rows_per_tile
+        self.rows = transposed.rows
+        self.mapping = transposed.mapping
+        self.rows_per_tile = transposed.rows_per_tile
         self.factor = factor
         self.transposed = transposed
         self.observations: Vector | None = None

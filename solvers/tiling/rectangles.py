@@ -1,4 +1,4 @@
-"""A matrix of any shape on the tiles: where its rows and its columns lie, and the steps of a product with it."""
+"""A matrix of any shape on the tiles: where its rows and its columns lie."""
 
 import numpy as np
 from scipy import sparse
@@ -7,7 +7,7 @@ from ipusim.ir.layout import expand_ranges
 from ipusim.machine import Machine
 from ipusim.runtime.stages import Workers
 
-from ..problems.sources import rows_of_entries, with_values
+from ..problems.sources import with_values
 from .distribution import Distribution
 from .partition import PartitionScore, checked_owners
 from .patterns import segment_numbers
@@ -35,55 +35,23 @@ def place_rectangle(
     return of_rows, of_columns
 
 
-class Product:
-    """The `steps` by which to multiply, one after another, for a product with A.
-
-    That is A itself, unless it has long rows, whose tiles would need a copy of most of x. Then each tile first sums
-    its own elements' terms of every row, and the second step adds up those sums. `sources` are the distributions of
-    the vectors that the steps multiply.
-    """
-
-    def __init__(self, A: sparse.csr_array, rows: Distribution, columns: Distribution) -> None:
-        if np.diff(A.indptr).max() <= _LONG:
-            self._entry_order: np.ndarray | slice = slice(None)
-            self.steps = [TiledCsr(A, rows, columns)]
-            self.sources = [columns]
-            return
-        height = A.shape[0]
-        keys = columns.owners[A.indices] * height + rows_of_entries(A)
-        self._entry_order = np.argsort(keys, kind="stable")
-        sums, starts = np.unique(keys[self._entry_order], return_index=True)
-        numbers = np.arange(len(sums))
-        arrays = A.data[self._entry_order], A.indices[self._entry_order], np.append(starts, A.nnz)
-        terms = sparse.csr_array(arrays, shape=(len(sums), A.shape[1]))
-        totals = sparse.csr_array((np.ones(len(sums)), (sums % height, numbers)), shape=(height, len(sums)))
-        between = Distribution(numbers, np.bincount(sums // height, minlength=len(rows.counts)))
-        self.steps = [TiledCsr(terms, between, columns), TiledCsr(totals, rows, between)]
-        self.sources = [columns, between]
-
-    def update(self, A: sparse.csr_array) -> None:
-        """Take new values on the same pattern."""
-        first = self.steps[0]
-        self.steps[0] = first.with_values(with_values(first.matrix, A.data[self._entry_order]))
-
-
-def score_products(products: list[Product], tiles_per_ipu: int) -> PartitionScore:
-    """For one of each of these products."""
-    steps = [pair for product in products for pair in zip(product.steps, product.sources, strict=True)]
-    entries = np.sum([step.patterns.local.entry_counts + step.patterns.boundary.entry_counts for step, _ in steps], 0)
-    halos = np.array([step.patterns.halo_counts for step, _ in steps])
+def score_rectangle(forward: TiledCsr, backward: TiledCsr, tiles_per_ipu: int) -> PartitionScore:
+    """For one product with a matrix and one with its transpose."""
+    both = forward.patterns, backward.patterns
+    entries = np.sum([each.local.entry_counts + each.boundary.entry_counts for each in both], axis=0)
+    halos = np.array([each.halo_counts for each in both])
     inter_ipu_values = 0
-    for step, source in steps:
-        blocks = step.patterns.halo_blocks
+    for patterns, source in zip(both, (backward.distribution, forward.distribution), strict=True):
+        blocks = patterns.halo_blocks
         senders = segment_numbers(source.counts)[expand_ranges(blocks.source, blocks.length)]
-        readers = segment_numbers(step.patterns.halo_counts)[expand_ranges(blocks.target, blocks.length)]
-        inter_ipu_values += np.count_nonzero(senders // tiles_per_ipu != readers // tiles_per_ipu)
+        readers = segment_numbers(patterns.halo_counts)[expand_ranges(blocks.target, blocks.length)]
+        inter_ipu_values += int(np.count_nonzero(senders // tiles_per_ipu != readers // tiles_per_ipu))
     return PartitionScore(
         tiles_used=int(np.count_nonzero(entries)),
         imbalance=float(entries.max() / entries.mean()),
         halo_values=int(halos.sum()),
         largest_halo=int(halos.max()),
-        inter_ipu_values=int(inter_ipu_values),
+        inter_ipu_values=inter_ipu_values,
     )
 
 

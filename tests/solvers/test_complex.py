@@ -38,8 +38,12 @@ def history(A, b, **solver):
 
 def test_the_history_of_bicgstab_matches_scipy(general, true_residual):
     b, expected = random_complex(ROWS), [1.0]
-    linalg.bicgstab(general, b, rtol=0, maxiter=10, callback=lambda x: expected.append(true_residual(general, x, b)))
-    np.testing.assert_allclose(history(general, b, type="PBiCGStab"), expected, rtol=1e-4)
+    M = sparse.diags_array(1 / general.diagonal())
+    linalg.bicgstab(
+        general, b, M=M, rtol=0, maxiter=10, callback=lambda x: expected.append(true_residual(general, x, b))
+    )
+    found = history(general, b, type="PBiCGStab", preconditioner={"type": "Jacobi"})
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_the_history_of_gmres_matches_scipy(general):
@@ -58,10 +62,15 @@ def test_the_history_of_cocg_matches_a_naive_version(waves):
     np.testing.assert_allclose(history(waves, b, type="COCG"), expected, rtol=1e-5)
 
 
-def test_ilu_is_the_complex_one():
-    """On a tridiagonal matrix that is exact."""
-    A, b = sparse.diags_array([1j, 3 + 2j, -1 + 0j], offsets=[-1, 0, 1], shape=(9, 9)), random_complex(9)
-    np.testing.assert_allclose(A @ solve(A, b, {"type": "ILU", "workingType": "float64"}, tiles=1).x, b)
+@pytest.mark.parametrize(
+    ("name", "diagonal", "part"),
+    [("ILU", 3 + 2j, np.array), ("ILU", 3j, np.array), ("GaussSeidel", 3 + 2j, np.tril)],
+)
+def test_one_step_is_that_of_the_complex_method(name, diagonal, part):
+    """ILU of a tridiagonal matrix is exact."""
+    A, b = sparse.diags_array([1j, diagonal, -1 + 0j], offsets=[-1, 0, 1], shape=(9, 9)), random_complex(9)
+    step = {"type": name, "workingType": "float64"} | ({} if name == "ILU" else {"numFixedIterations": 1})
+    np.testing.assert_allclose(part(A.toarray()) @ solve(A, b, step, tiles=1).x, b)
 
 
 @pytest.mark.parametrize("kind", ["symmetric", "hermitian", "imaginary", "permuted", "uneven"])
@@ -117,8 +126,8 @@ def test_from_files_to_a_file(ipusim, waves, tmp_path, true_residual):
 
 
 def test_mistakes_are_named(waves):
-    with pytest.raises(InputError, match="real part of row 2 "):
-        solve(np.diag([1, 1j, 1]), 1, {"type": "Jacobi"}, tiles=1)
+    with pytest.raises(InputError, match="Zero pivot in row 2 "):
+        solve(np.diag([1j, 0, 1]), 1, {"type": "Jacobi"}, tiles=1)
     with pytest.raises(InputError, match="measured in L2"):
         solve(waves, 1, {"type": "COCG", "norm": "L1"})
     with pytest.raises(InputError, match="COCG at 'solver' is for a complex system"):

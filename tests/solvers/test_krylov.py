@@ -66,3 +66,25 @@ def test_pipelined_cg_does_not_stall_in_float32():
     config = {"type": "PipelinedCG", "relResidual": 1e-4, "maxIterations": 200}
     line = sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(100, 100))
     assert solve(sparse.kronsum(line, line), random_vector(10_000), config, tiles=4).converged
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    ("kind", "outer", "inner", "preconditioner"),
+    [
+        ("real", "PipelinedCG", "SingleReductionCG", {"type": "FSAI"}),
+        ("real", "LSQR", "MINRES", {"type": "Schwarz", "innerSolver": {"type": "ILU", "fillLevel": 1}}),
+        ("complex", "GMRES", "PBiCGStab", {"type": "COCG", "maxIterations": 2, "preconditioner": JACOBI}),
+        ("tall", "LSQR", "CG", JACOBI),
+    ],
+)
+def test_ray_gives_the_same_bits(kind, outer, inner, preconditioner):
+    """The nests only serve to run every method."""
+    square = Poisson(5, 4, 3).tocsr()
+    A = {"real": square, "complex": square + 1j * sparse.eye_array(60), "tall": square[:, :40]}[kind]
+    nested = {"type": inner, "maxIterations": 2, "preconditioner": preconditioner}
+    config = {"type": outer, "maxIterations": 3, "preconditioner": nested}
+    here = solve(A, random_vector(60), config, tiles=4, runtime="inline")
+    there = solve(A, random_vector(60), config, tiles=4, runtime="ray", groups=2)
+    assert there.cycles == here.cycles and here.residual < 0.5
+    np.testing.assert_array_equal(there.x, here.x)

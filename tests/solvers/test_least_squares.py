@@ -58,7 +58,7 @@ def test_lsqr_nests_for_a_square_system(convection):
 
 @pytest.mark.parametrize("kind", ["tall", "wide", "dependent", "complex", "long columns", "long rows"])
 def test_no_config_gives_the_shortest_solution(kind, tall):
-    regression = sparse.csr_array(np.column_stack([np.ones(600), random(600, 2)]))
+    regression = sparse.csr_array(np.column_stack([np.ones(6000), random(6000, 2)]))
     A = {
         "tall": tall,
         "wide": tall.T,
@@ -98,6 +98,14 @@ def test_a_prepared_fit_takes_columns_guesses_and_new_values(tall):
         assert solver.solve(b, x0=first.x).iterations == 0
         solver.update(1e6 * abs(tall))
         np.testing.assert_allclose(1e6 * (solver.as_operator() @ b), best(abs(tall), b), atol=1e-8)
+
+
+def test_long_columns_take_new_values():
+    A, b = sparse.csr_array(random(6000, 2)), random(6000)
+    with prepare(A, LSQR, rtol=1e-9, tiles=5) as solver:
+        solver.solve(b)
+        solver.update(abs(A))
+        np.testing.assert_allclose(solver.solve(b).x, best(abs(A), b))
 
 
 def test_a_singular_square_system_can_ask_for_least_squares():

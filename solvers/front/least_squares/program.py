@@ -11,7 +11,7 @@ from ...methods.context import Context, Lane
 from ...methods.nest import Nest
 from ...operators.columns import joined, parts
 from ...operators.matrix import Matrix
-from ...operators.normal import Chain, NormalEquations
+from ...operators.normal import NormalEquations
 from ...operators.storage import Updates
 from ...problems.least_squares import normal_matrix
 from ...tiling.tiled import TiledCsr
@@ -30,12 +30,10 @@ class FittingProgram:
         self._demands = demands
         self._data: list[dict[str, Tensor]] = [{} for _ in cases]
         with Program(config.tiles, system.machine) as self.program:
-            forward = [Matrix.of("A", step, demands.reusable) for step in system.forward.steps]
-            backward = [Matrix.of("A.T", step, demands.reusable) for step in system.backward.steps]
-            self._steps = [*forward, *backward]
-            self.matrix = backward[-1]
+            self._factor = Matrix.of("A", system.forward, demands.reusable)
+            self.matrix = Matrix.of("A.T", system.backward, demands.reusable)
             self._diagonal = tensor(system.diagonal(), float32, self.matrix.mapping, "column squares", persistent=True)
-            normal = NormalEquations(Chain(forward), Chain(backward), self._diagonal)
+            normal = NormalEquations(self._factor, self.matrix, self._diagonal)
             context = Context(scalar(False), changeable=demands.reusable, observer=demands.observer)
             self._formed = self._form() if _needs_entries(config.solver) else None
             if self._formed:
@@ -46,10 +44,11 @@ class FittingProgram:
 
             numbers = range(len(cases))
             rhs_type = self.nest.rhs_type
-            normal.observations = joined([self._input("b", each, rhs_type, forward[-1].mapping) for each in numbers])
+            normal.observations = joined([self._input("b", each, rhs_type, self._factor.mapping) for each in numbers])
             x = joined([self._input("x", each, self.nest.solution_type, normal.mapping) for each in numbers])
             from_zero = not demands.reusable and all(is_zero(case.x0) for case in cases)
-            self.nest.solve(x, normal.transposed @ normal.observations, from_zero, [self._lane(n) for n in numbers])
+            b = self.matrix.multiply(normal.observations, rhs_type)
+            self.nest.solve(x, b, from_zero, [self._lane(n) for n in numbers])
             for number, column in enumerate(parts(x)):
                 output(f"x{lane_suffix(number)}", column)
 
@@ -61,8 +60,8 @@ class FittingProgram:
 
     def matrix_updates(self) -> Updates:
         system = self._system
-        for matrix, step in zip(self._steps, [*system.forward.steps, *system.backward.steps], strict=True):
-            yield from matrix.replace_host(step)
+        yield from self._factor.replace_host(system.forward)
+        yield from self.matrix.replace_host(system.backward)
         yield self._diagonal, system.diagonal()
         if self._formed:
             yield from self._formed.reload(normal_matrix(system.scaled), system.scaling)

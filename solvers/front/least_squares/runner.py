@@ -10,7 +10,7 @@ from ...config import IterativeConfig
 from ...methods.logs import end_channel
 from ...methods.status import NORM_ORDERS, Status
 from ...problems.least_squares import Gradient, gradient_of
-from ...tiling.rectangles import score_products
+from ...tiling.rectangles import score_rectangle
 from .. import advice
 from ..program import lane_suffix
 from ..readout import Readout
@@ -39,8 +39,7 @@ class FittingRunner(Runner):
         return FittingProgram(self.system, self.config, self._padded(cases), demands)
 
     def run(self, cases: Sequence[Case], listener: IterateListener | None = None) -> SolveResult:
-        products = [self.system.forward, self.system.backward]
-        score = score_products(products, self.system.machine.tiles_per_ipu)
+        score = score_rectangle(self.system.forward, self.system.backward, self.system.machine.tiles_per_ipu)
         return replace(super().run(cases, listener), partition=score)
 
     def _judge(self, built: Any, readout: Readout, run: Any, column: int, case: Case) -> Verdict:

@@ -12,7 +12,7 @@ from ipusim.runtime.stages import Workers
 from ...config import IterativeConfig
 from ...methods.status import NORM_ORDERS
 from ...problems.least_squares import column_exponents, column_scaling, gradient_of, wide_norm
-from ...tiling.rectangles import Product, place_rectangle
+from ...tiling.rectangles import place_rectangle
 from ...tiling.tiled import Partition, TiledCsr, check_room
 from ..conversion import RHS_EXPONENT
 from ..system import Treatment
@@ -52,19 +52,19 @@ class FittingSystem:
         self.has_row_factors = treatment.scaling != "none"
         self._take(A)
         self.of_rows, self.of_columns = place_rectangle(self.scaled, machine, tiles, partition, workers)
-        self.forward = Product(self.scaled, self.of_rows, self.of_columns)
-        self.backward = Product(self.scaled.T.tocsr(), self.of_columns, self.of_rows)
+        self.forward = TiledCsr(self.scaled, self.of_rows, self.of_columns)
+        self.backward = TiledCsr(self.scaled.T.tocsr(), self.of_columns, self.of_rows)
 
     @property
     def tiled(self) -> TiledCsr:
         """The matrix whose rows lie where x does."""
-        return self.backward.steps[-1]
+        return self.backward
 
     def update(self, A: sparse.csr_array) -> None:
         """Take new values on the same pattern."""
         self._take(A)
-        self.forward.update(self.scaled)
-        self.backward.update(self.scaled.T.tocsr())
+        self.forward = self.forward.with_values(self.scaled)
+        self.backward = self.backward.with_values(self.scaled.T.tocsr())
 
     def diagonal(self) -> np.ndarray:
         """That of the scaled normal equations, in storage order. A column of zeros gets 1."""

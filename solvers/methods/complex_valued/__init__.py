@@ -1,5 +1,5 @@
-"""The Krylov methods with complex coefficients. Real ones would face the spectrum of A and its mirror image too."""
+"""The methods for complex systems. With real coefficients, Krylov methods would also face the mirrored spectrum."""
 
-from . import bicgstab, cocg, gmres
+from . import bicgstab, cocg, gmres, turned
 
-__all__ = ["bicgstab", "cocg", "gmres"]
+__all__ = ["bicgstab", "cocg", "gmres", "turned"]
