@@ -1,5 +1,6 @@
 """One-dimensional arrays whose pieces stay where a stage made them."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -86,7 +87,11 @@ class SpreadSource(Source):
         return digest(self.gathered())
 
     def gathered(self) -> np.ndarray:
-        stored = np.empty(len(self.spread), self.dtype.storage)
+        """All of it, in a temporary file, of which this process need keep nothing in memory."""
+        if not len(self.spread):
+            return np.zeros(0, self.dtype.storage)
+        with tempfile.TemporaryFile() as file:
+            stored = np.asarray(np.memmap(file, self.dtype.storage, "w+", shape=len(self.spread)))
         self.fill(range(len(self.offsets) - 1), stored)
         return stored
 

@@ -55,7 +55,8 @@ def solve_process(*arguments: str) -> dict[str, Any]:
             with contextlib.suppress(psutil.Error):
                 sizes = [member.memory_full_info().pss for member in (process, *process.children(recursive=True))]
                 peaks = {"driver": max(peaks["driver"], sizes[0]), "total": max(peaks["total"], sum(sizes))}
-            time.sleep(0.2)
+            # Reading a large process's PSS takes a core for a while.
+            time.sleep(0.1 + peaks["total"] / GIB / 8)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         output.seek(0)

@@ -8,6 +8,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -61,6 +62,21 @@ def compare_iterations(name: str, A: Any, matrix: Path, tiles: int, target: str)
         show(work, seconds["ours"], seconds["petsc"], "ms", "PETSc bcgs + bjacobi", target)
 
 
+def compare_first_iterations(matrix: Path) -> None:
+    """As the mean of a new process's first iterations, which pay for factorising and for rehearsals too."""
+    config = {"type": "PBiCGStab", "maxIterations": ITERATIONS, "preconditioner": {"type": "ILU"}}
+    path = matrix.with_name("config.json")
+    path.write_text(json.dumps(config))
+
+    def ours() -> float:
+        command = [sys.executable, "-m", "ipusim", "solve", path, "-p", str(GRID), "-t", "1472", "--groups", "2"]
+        run = json.loads(subprocess.check_output([*command, "--json"]))
+        return float(run["host_seconds"]["run"] / run["iterations"])
+
+    seconds = medians({"ours": ours, "petsc": functools.partial(petsc_iteration, matrix)})
+    show(f"The first {ITERATIONS} iterations, 100^3 Poisson", seconds["ours"], seconds["petsc"], "ms", "PETSc", "0.45")
+
+
 def compare_solutions(matrix: Path) -> None:
     def ours() -> dict[str, float]:
         result = solve(GRID, None, "mpir-amg", tiles=1472, groups=2)
@@ -96,6 +112,8 @@ def main() -> None:
         compare_iterations("100^3 Poisson", GRID, poisson, 1472, "0.5")
         compare_iterations("100^3 Poisson", GRID, poisson, 5888, "0.75")
         compare_iterations(f"elasticity with {A.nnz:,} nonzeros", A, solid, 1472, "0.75")
+        if PETSC_PYTHON:
+            compare_first_iterations(poisson)
         compare_solutions(poisson)
 
 

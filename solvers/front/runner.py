@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ipusim.ir.layout import digest
 from ipusim.options import RunOptions
 
 from ..config import RunConfig
+from ..problems.blocks import RowBlocks
 from ..problems.poisson import Poisson
 from ..tiling.partition import score_partition
 from .profile import SolveRecorder
@@ -105,10 +107,11 @@ class Runner:
         """Stands for the problem and its goal in checkpoints, so it must stay the same in all releases."""
         if self._options["checkpoint"] is None and self._options["resume"] is None:
             return ""
-        A = self.system.A if isinstance(self.system.A, Poisson) else self.system.A.tocsr()
+        A = self.system.A
+        blocks = self.system.blocks
         goal = self._built.nest.goal if self._built and self._built.nest else None
         facts = [
-            str(A) if isinstance(A, Poisson) else digest(A.indptr.astype("<i8"), A.indices.astype("<i8"), A.data),
+            str(A) if isinstance(A, Poisson) else blocks.workers.once("fingerprint", partial(_digest, blocks)),
             self.config.benchmark,
             self.config.tiles,
             goal and [float(goal.abs_tolerance), float(goal.rel_tolerance), float(goal.rel_residual), goal.norm],
@@ -154,3 +157,8 @@ class Runner:
             partition=score_partition(self.system.tiled.patterns, machine.tiles_per_ipu),
             config=self.config.document(),
         )
+
+
+def _digest(blocks: RowBlocks) -> str:
+    A = blocks.tocsr()
+    return digest(A.indptr.astype("<i8"), A.indices.astype("<i8"), A.data)

@@ -98,3 +98,20 @@ def test_a_failing_function_and_an_interrupt_leave_no_task_running(nodes, tmp_pa
         with pytest.raises(KeyboardInterrupt):
             solve(RowSource(SIDE**3, endless), groups=2, on_stage=interrupt)
     eventually(lambda: not any(psutil.pid_exists(int(name)) for name in os.listdir(tmp_path)))
+
+
+@pytest.mark.ray
+def test_a_checkpoint_after_a_set_up_in_tasks_resumes_in_one_process(nodes, tmp_path):
+    A = Poisson(SIDE, SIDE, SIDE).tocsr()
+    options = {"config": "mpir-cg", "tiles": 200, "partition": "blocks"}
+
+    def stop(superstep, stage):
+        if superstep > 100:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        solve(A, groups=2, checkpoint=tmp_path, checkpoint_every=1e-3, window=60, progress=stop, **options)
+    seen = []
+    resumed = solve(A, runtime="inline", resume=tmp_path, progress=lambda at, _: seen.append(at), window=1, **options)
+    assert seen[0] > 100
+    assert_same_bits(resumed.x, solve(A, runtime="inline", **options).x)
