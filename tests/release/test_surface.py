@@ -37,8 +37,9 @@ def test_all_that_was_released_is_still_there(part):
 
 
 def still_holds(before, now):
-    """These three words promise only that the name exists."""
-    return before in (now, "value", "class", "key")
+    """Three words promise only that the name exists. What a command required, it may now do without."""
+    became_optional = before.endswith(", required") and now.startswith(before.removesuffix("required") + "default")
+    return became_optional or before in (now, "value", "class", "key")
 
 
 @pytest.mark.parametrize(
