@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ipusim import __version__
+
 ROOT = Path(__file__).parents[1]
 COMPOSE = ROOT / "docker/compose.yaml"
 SERVICES = yaml.safe_load(COMPOSE.read_text())["services"]
@@ -86,5 +88,5 @@ def test_ray_job_has_a_token_and_a_cpu_for_each_group():
     (container,) = workers["template"]["spec"]["containers"]
     words = RAY_JOB["spec"]["entrypoint"].split()
     assert cluster["authOptions"] == {"mode": "token"}
-    assert container["image"] == f"ipusim:{PROJECT['version']}"
+    assert container["image"] == f"ipusim:{__version__}"
     assert workers["replicas"] * int(container["resources"]["limits"]["cpu"]) >= int(words[words.index("--groups") + 1])

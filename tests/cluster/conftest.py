@@ -6,7 +6,6 @@ Its other arguments arrive as JSON, paths as strings. It must leave no actor or 
 import inspect
 
 import pytest
-
 from cluster.three_nodes import Server
 
 

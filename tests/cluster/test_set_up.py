@@ -8,9 +8,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from cluster.three_nodes import eventually
 from harness import assert_same_bits
 
-from cluster.three_nodes import eventually
 from ipusim.errors import RunError
 from ipusim.solvers import Poisson, RowSource, solve
 from ipusim.solvers.problems import blocks, sources
