@@ -50,7 +50,7 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
 def _navigation(written: list[str], generated: list[str]) -> list[dict[str, object]]:
     """The sections of index.md, each with the pages that it is the first to link to. Other pages come under More."""
     placed = {"index.md", REFERENCE_INDEX}
-    sections: list[dict[str, object]] = [{"Start here": "index.md"}, {"Overview and installation": README_PAGE}]
+    sections: list[dict[str, object]] = [{"Start here": "index.md"}, {"Overview": README_PAGE}]
     for section in (DOCS / "index.md").read_text().split("\n## ")[1:]:
         linked = dict.fromkeys(re.findall(r"\]\(([^)#]+)\)", section))
         pages = [name for name in linked if name in written and name not in placed]

@@ -37,7 +37,7 @@ MODULES = (
     "ipusim.report",
 )
 _OTHER_PAGES = {"commands": "Commands and flags", "configs": "Config keys", "machines": "Machine keys"}
-_LINE_LENGTH = 88
+_LINE_LENGTH = 76
 _LIMITS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
