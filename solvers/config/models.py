@@ -72,6 +72,7 @@ class IterativeConfig(SolverConfig):
 
     @property
     def has_tolerance(self) -> bool:
+        """Whether any of the tolerances is on."""
         return max(self.abs_tolerance, self.rel_tolerance, self.rel_residual) > 0
 
     def target(self, b_norm: float, first_norm: float) -> float:

@@ -45,6 +45,7 @@ class IterativeSolver(Solver):
 
     @property
     def residual_type(self) -> DType:
+        """The type in which the residual is kept."""
         return self.dtype
 
     def solve(self, x: Vector, b: Vector, from_zero: bool) -> None:
@@ -90,6 +91,7 @@ class KrylovSolver(IterativeSolver):
         self.preconditioner = config and self.nest(config, "preconditioner", matrix)
 
     def precondition(self, r: Vector) -> Any:
+        """The preconditioner applied to r, or a copy of r if there is none."""
         return self.preconditioner.apply(r) if self.preconditioner else self.vector("direction", r)
 
     def shared_preconditioner(self) -> Callable[[Vector], Any]:

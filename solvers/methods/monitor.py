@@ -95,6 +95,7 @@ class Monitor:
             self._decide(*self._settled(), (self.iteration >= self._config.max_iterations, Status.ITERATION_LIMIT))
 
     def running(self) -> Tensor:
+        """A scalar tensor: whether the solve goes on."""
         return self._status == int(Status.RUNNING)
 
     def loop(self) -> AbstractContextManager[Any]:
@@ -107,6 +108,7 @@ class Monitor:
         return while_(goes_on)
 
     def norm(self, r: Any) -> Any:
+        """The size of a residual, measured as this solver measures it."""
         return measured(self._solver, self._lane, r)
 
     def check(self, r: Any, *, breakdown: Any = None, x_follows: bool = False) -> None:
@@ -171,6 +173,7 @@ class Monitor:
         self._idle += iterations
 
     def converged(self) -> Tensor:
+        """A scalar tensor: whether a tolerance was met."""
         return self._status == int(Status.CONVERGED)
 
     def in_doubt(self) -> Tensor:

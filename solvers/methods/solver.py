@@ -71,6 +71,7 @@ class Solver(ABC):
         inherited: DType = float32,
         outermost: bool = False,
     ) -> "Solver":
+        """The solver of the type that the config names, with its set-up traced."""
         kind: Any = SOLVER_TYPES[config.type]
         if A is context.complex_matrix and as_dtype(config.working_type or inherited) != float16:
             kind = _COMPLEX_VERSIONS.get(kind, kind)
@@ -86,6 +87,7 @@ class Solver(ABC):
 
     @property
     def rhs_type(self) -> DType:
+        """The type in which the solver wants its right-hand side."""
         return self.dtype
 
     @property

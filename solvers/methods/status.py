@@ -21,4 +21,5 @@ class Status(enum.IntEnum):
 
     @property
     def reason(self) -> str:
+        """The name in lower-case words, as in a result."""
         return self.name.lower().replace("non_", "non-").replace("_", " ")

@@ -27,6 +27,7 @@ class LinearMap(ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Rows and columns."""
         return self.rows, self.rows
 
     @property

@@ -220,6 +220,7 @@ class Matrix(Structure):
 
     @property
     def host(self) -> TiledMatrix:
+        """The host's copy of the matrix, with its place on the tiles."""
         if self._host is None:
             raise refuse_caller(f"the host knows nothing of '{self.name}'. Make it with Matrix.from_host.")
         return self._host
@@ -231,6 +232,7 @@ class Matrix(Structure):
 
     @property
     def distribution(self) -> Distribution:
+        """Which tile holds each row, and in what order."""
         return self.host.distribution
 
     @property
@@ -258,6 +260,7 @@ class Matrix(Structure):
             yield from self._transpose.updates(transposed.values())
 
     def updates(self, values: Values) -> Updates:
+        """The tensors that the host must rewrite for these new values, each with its data."""
         return self.storage.updates(values)
 
     def learn(self, values: Values) -> None:

@@ -66,6 +66,7 @@ class Operator(LinearMap):
 
     @property
     def has_diagonal(self) -> bool:
+        """Whether it was given its diagonal."""
         return self._diagonal is not None
 
     def multiply(self, x: AnyVector, dtype: DType, out: AnyVector | None = None) -> AnyVector:

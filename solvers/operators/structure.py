@@ -58,14 +58,17 @@ class Structure(LinearMap):
 
     @_made_once
     def local_index(self) -> RowIndex:
+        """The columns and row starts of the entries whose column is on the row's own tile."""
         return self.row_index(self.patterns.local, "local")
 
     @_made_once
     def boundary_index(self) -> RowIndex:
+        """The same for the entries whose column is on another tile, and so in the halo."""
         return self.row_index(self.patterns.boundary, "boundary")
 
     @_made_once
     def boundary_rows(self) -> Tensor:
+        """Each tile's rows that have entries in the halo."""
         return self.indices(Ragged(self.patterns.boundary_rows, self.patterns.boundary_row_counts), "boundary rows")
 
     @_made_once
@@ -75,26 +78,32 @@ class Structure(LinearMap):
 
     @_made_once
     def schedule(self) -> Schedule:
+        """Each tile's rows in levels. The rows of one level can be swept at the same time."""
         return level_schedule(self.patterns)
 
     @_made_once
     def row_order(self) -> Tensor:
+        """Each tile's rows in the order of the `schedule`."""
         return self.indices(self.schedule.order, "row order")
 
     @_made_once
     def level_starts(self) -> Tensor:
+        """Where each level starts in `row_order`."""
         return self.indices(self.schedule.level_starts, "level starts")
 
     @_made_once
     def lower_lengths(self) -> Tensor:
+        """How many of each row's local entries lie left of the diagonal."""
         return self.indices(self.schedule.lower_lengths, "lower lengths")
 
     def row_index(self, rows: Rows, name: str) -> RowIndex:
+        """The columns and row starts of these rows, as tensors."""
         columns = self.indices(rows.per_entry(rows.columns), f"{name} columns")
         starts = self.indices(rows.local_starts(), f"{name} row starts")
         return RowIndex(columns, starts)
 
     def indices(self, arrays: Ragged, name: str) -> Tensor:
+        """A constant tensor with each tile's indices, in the narrowest type that holds them."""
         largest = int(arrays.data.max(initial=0))
         return self.constant(arrays, smallest_index_type(largest), name)
 
@@ -106,6 +115,7 @@ class Structure(LinearMap):
         return tensor(data, dtype, counts(sizes), f"{self.name} {name}", shape=(int(sizes.sum()),), persistent=True)
 
     def source(self, arrays: Ragged, dtype: DType) -> np.ndarray | Source:
+        """Each tile's array in the form that `tensor` takes as its data."""
         if isinstance(arrays.data, Spread):
             return SpreadSource(arrays.data, arrays.offsets, dtype)
         stored = dtype.encode(arrays.data)
