@@ -1,6 +1,6 @@
 """Partitions of a whole graph by METIS's recursive bisection. A graph here is a symmetric matrix of strengths."""
 
-import threading
+import subprocess
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,6 +11,8 @@ from ipusim.cache import cached
 from ipusim.errors import RunError
 from ipusim.ir.layout import digest
 
+from .metis_call import Call, undisturbed
+
 Map = Callable[..., Iterable[Any]]
 """Like the built-in `map`, but free to make its calls at the same time and in other processes."""
 Splitter = Callable[[sparse.csr_array, np.ndarray, int], np.ndarray]
@@ -18,8 +20,6 @@ Splitter = Callable[[sparse.csr_array, np.ndarray, int], np.ndarray]
 # With fewer rows than this in a part, METIS leaves parts empty and complains on standard output.
 MIN_ROWS_PER_PART = 8
 _MIN_CACHED_EDGES = 200_000
-# METIS has one random generator for the whole process.
-_one_at_a_time = threading.Lock()
 
 
 def metis_owners(graph: sparse.csr_array, weights: np.ndarray, tiles: int, tiles_per_ipu: int) -> np.ndarray:
@@ -100,14 +100,19 @@ def _metis(graph: sparse.csr_array, weights: np.ndarray, shares: np.ndarray) -> 
     index = pymetis.zero_copy_dtype()
     # No row may outweigh a part, or some parts would get nothing.
     heaviest = max(int(np.median(weights)) * len(weights) // len(shares) // 4, 1)
-    with _one_at_a_time:
-        result = pymetis.part_graph(
-            len(shares),
-            pymetis.CSRAdjacency(graph.indptr.astype(index), graph.indices.astype(index)),
-            vweights=np.minimum(weights, heaviest).astype(index),
-            eweights=graph.data.astype(index) if graph.nnz else None,
-            tpwgts=None if np.ptp(shares) == 0 else (shares / shares.sum()).tolist(),
-            recursive=True,
-            options=pymetis.Options(seed=0),
-        )
-    return np.asarray(result.vertex_part, np.int64)
+    call = Call(
+        parts=len(shares),
+        starts=graph.indptr.astype(index),
+        neighbours=graph.indices.astype(index),
+        strengths=graph.data.astype(index) if graph.nnz else None,
+        weights=np.minimum(weights, heaviest).astype(index),
+        fractions=None if np.ptp(shares) == 0 else (shares / shares.sum()).tolist(),
+    )
+    try:
+        return undisturbed(call)
+    except subprocess.CalledProcessError as error:
+        last_words = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RunError(
+            f"METIS ended with status {error.returncode} on a graph of {graph.nnz:,} edges. {last_words} "
+            "If memory ran out, the partitions fast and blocks need less."
+        ) from None

@@ -1,6 +1,8 @@
 """The default partitioner beside METIS, the placement of parts on IPUs, and the boxes of a grid."""
 
+import ctypes
 import pickle
+import threading
 import zlib
 
 import numpy as np
@@ -11,13 +13,14 @@ from scipy import sparse
 from scipy.spatial import Delaunay
 
 import ipusim
+from ipusim.errors import RunError
 from ipusim.ir.layout import offsets_of
 from ipusim.machine import Machine
 from ipusim.machine.topology import link_seconds
 from ipusim.runtime import stages
 from ipusim.solvers import Poisson
 from ipusim.solvers.problems import blocks
-from ipusim.solvers.tiling import graphs, levels, multilevel, partition
+from ipusim.solvers.tiling import graphs, levels, metis_call, multilevel, partition
 from ipusim.solvers.tiling.grid import Grid
 from ipusim.solvers.tiling.partition import partition_rows
 from ipusim.solvers.tiling.placement import ipu_places
@@ -162,6 +165,40 @@ def test_any_graph_goes_through_the_levels(rows, per_row, tiles, tiles_per_ipu, 
 def test_a_small_matrix_on_one_ipu_gets_the_partition_of_metis(suffix):
     A = sparse.random_array((900, 900), density=0.004, rng=np.random.default_rng(0), format="csr")
     assert np.array_equal(partition_rows(A, f"fast{suffix}", 9, 1472), partition_rows(A, f"metis{suffix}", 9, 1472))
+
+
+def test_metis_gives_the_same_parts_while_another_thread_draws_random_numbers():
+    A = triangles(3000)
+    expected = partition_rows(A, "metis", 40, 1472)
+    # Like Ray's, this thread draws without a turn in Python: it searches a long array with `rand` as the comparison.
+    libc = ctypes.CDLL(None)
+    done = threading.Event()
+
+    def draw():
+        items = ctypes.create_string_buffer(2_000_000)
+        count = ctypes.c_size_t(len(items))
+        while not done.is_set():
+            libc.lfind(items, items, ctypes.byref(count), ctypes.c_size_t(1), libc.rand)
+
+    thread = threading.Thread(target=draw)
+    thread.start()
+    try:
+        disturbed = [partition_rows(A, "metis", 40, 1472) for _ in range(2)]
+    finally:
+        done.set()
+        thread.join()
+    assert all(np.array_equal(owners, expected) for owners in disturbed)
+
+
+def test_a_failure_of_metis_in_its_own_process_is_explained(tmp_path, monkeypatch):
+    A = Poisson(6, 6, 6).tocsr()
+    expected = partition_rows(A, "metis", 4, 1472)
+    monkeypatch.setattr(metis_call, "_EDGES_PER_PROCESS", 0)
+    assert np.array_equal(partition_rows(A, "metis", 4, 1472), expected)
+    (tmp_path / "pymetis.py").write_text("raise MemoryError('no room')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(RunError, match="METIS ended with status 1.*no room.*blocks"):
+        partition_rows(A, "metis", 4, 1472)
 
 
 def test_the_levels_can_be_called_one_by_one():
