@@ -4,6 +4,8 @@ import numpy as np
 import ray
 
 from ipusim.cluster.failures import diagnose
+from ipusim.cluster.pages import let_go_of_plasma
+from ipusim.runtime.store import PIECE_BYTES
 
 # Smaller arrays travel inside the call that mentions them.
 _PLASMA_BYTES = 1 << 16
@@ -23,6 +25,10 @@ class PlasmaStore:
 
     def get(self, handle: object) -> np.ndarray:
         try:
-            return np.asarray(ray.get(handle) if isinstance(handle, ray.ObjectRef) else handle)
+            array = np.asarray(ray.get(handle) if isinstance(handle, ray.ObjectRef) else handle)
         except ray.exceptions.RayError as error:
             raise diagnose(error, _WHAT) from None
+        if array.nbytes >= PIECE_BYTES // 2:
+            # Pieces this large come in a row, and the one before has been copied.
+            let_go_of_plasma()
+        return array

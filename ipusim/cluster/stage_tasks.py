@@ -11,6 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ipusim.cluster.failures import diagnose
+from ipusim.cluster.pages import let_go_of_plasma
 from ipusim.cluster.placement import BUSY_SECONDS
 from ipusim.cluster.ray_internals import free_resources_per_node
 from ipusim.errors import LostError, RunError
@@ -45,14 +46,18 @@ class Tasks(Workers):
 
     slots: dict[str, int]
     listener: StageListener | None = field(default=None, repr=False)
+    is_driver: bool = True
     in_process = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tasks, (self.slots,)
+        return Tasks, (self.slots, None, False)
 
     def hold(self, value: Bulk) -> Held[Bulk]:
         with _diagnosed("Data of the set-up"):
-            return InPlasma(ray.put(value))
+            held: Held[Bulk] = InPlasma(ray.put(value))
+        if self.is_driver:
+            let_go_of_plasma()
+        return held
 
     def free_memory(self) -> int:
         resources = ray.cluster_resources()
