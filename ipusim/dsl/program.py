@@ -146,13 +146,17 @@ def watching_traces(watcher: Callable[[Program], None]) -> Iterator[None]:
 
 
 def user_frame() -> FrameType:
-    """The innermost frame that is not part of the DSL or of the op libraries."""
+    """The innermost frame that is not part of the DSL, of the op libraries, or of a module with CHARGE_CALLERS set."""
     frame = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_LIBRARY_PATHS) or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while frame.f_back and _is_library(frame):
         frame = frame.f_back
     return frame
+
+
+def _is_library(frame: FrameType) -> bool:
+    if frame.f_code.co_filename.startswith(_LIBRARY_PATHS):
+        return True
+    return frame.f_globals.get("__name__") == "contextlib" or "CHARGE_CALLERS" in frame.f_globals
 
 
 def caller() -> Location:

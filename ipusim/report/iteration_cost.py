@@ -33,7 +33,9 @@ from ipusim.solvers import build_program
 # A chain of this many tiles takes a hundred iterations or more, so a restarted method goes through whole cycles.
 _TRIAL_TILES = 128
 _TRIAL_ROWS = 16 * _TRIAL_TILES
+_TRIAL_DAMPING = 1e-6j
 _ROOMY_TILE_BYTES = 1 << 30
+_METHOD_KEYS = ("solver", "benchmark", "likeGraphene", "leastSquares")
 
 Place = tuple[tuple[str, ...], Location]
 """A step's stage and source line, which are the same whatever the size of the problem."""
@@ -54,12 +56,19 @@ class Habits:
     hidden_work: dict[Place, np.ndarray] = field(default_factory=dict)
 
 
-def observe(config: dict[str, Any], machine: Machine) -> Habits:
-    """The habits of a config's solver, from the start of its solve of a small one-dimensional Laplacian."""
-    method: dict[str, Any] = {key: config[key] for key in ("solver", "benchmark") if key in config}
-    A = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(_TRIAL_ROWS, _TRIAL_ROWS))
+def observe(config: dict[str, Any], machine: Machine, is_complex: bool) -> Habits:
+    """The habits of a config's solver, from the start of its solve of a small one-dimensional Laplacian.
+
+    There are none if the solver refuses that problem, as one that needs fields does.
+    """
+    method: dict[str, Any] = {key: config[key] for key in _METHOD_KEYS if key in config}
+    diagonal = 2 + _TRIAL_DAMPING if is_complex else 2.0
+    A = sparse.diags_array([-1.0, diagonal, -1.0], offsets=[-1, 0, 1], shape=(_TRIAL_ROWS, _TRIAL_ROWS))
     roomy = Machine.load(machine, ipus=None, tile_bytes=_ROOMY_TILE_BYTES)
-    program = build_program(A, None, method, tiles=_TRIAL_TILES, machine=roomy, partition="blocks")
+    try:
+        program = build_program(A, None, method, tiles=_TRIAL_TILES, machine=roomy, partition="blocks")
+    except InputError:
+        return Habits()
     # A verbose solver would report residuals that are not those of the user's problem.
     with Session(program, runtime="inline") as session, redirect_stderr(io.StringIO()):
         session.start()

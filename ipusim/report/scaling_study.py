@@ -18,11 +18,12 @@ from ipusim.machine.model import MAX_TILES
 from ipusim.options import RunOptions, settle
 from ipusim.report import views
 from ipusim.report.iteration_cost import Habits, observe, price_iteration
-from ipusim.report.sweeping import MAX_CASES, Row, failure, named_configs
+from ipusim.report.sweeping import MAX_CASES, Row, counted_iterations, failure, named_configs
 from ipusim.report.wording import printable
 from ipusim.runtime.records.tables import PHASES
 from ipusim.solvers import Poisson, build_program, solve
 from ipusim.solvers.config import ConfigLike, RunConfig, load_config
+from ipusim.solvers.front.forms import Form
 from ipusim.solvers.front.prepared import user_matrix
 
 DEFAULT_IPUS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -143,8 +144,9 @@ def _plan(
                 "Weak scaling grows the problem with the IPUs, which only a generated one can do. Give the Poisson "
                 "grid of one IPU (-p NX,NY,NZ), or study this matrix's strong scaling."
             )
+        is_complex = Form.of(base, config).is_complex
         for machine, own_counts in zip(machines, counts, strict=True):
-            series = _Series(name, config, machine, observe(config.document(), machine))
+            series = _Series(name, config, machine, observe(config.document(), machine, is_complex))
             for count in own_counts:
                 matrix, label = user_matrix(_grown(base, count), config) if weak else (base, problem)
                 row: Row = {"config": name, "machine": machine.name, "scaling": "weak" if weak else "strong"}
@@ -252,6 +254,17 @@ def _solve(size: _Size, deadline: float, options: dict[str, Any]) -> None:
         row |= {"basis": "solved"} | {key: getattr(result, key) for key in _SOLVE_KEYS}
         row |= {"low_seconds": result.range.low_seconds, "high_seconds": result.range.high_seconds}
         series.last_solve = row, result.host_seconds["run"]
+        if row.pop("error", None):
+            _average_over_solve(row)
+
+
+def _average_over_solve(row: Row) -> None:
+    """Give a size that could not be priced the mean of its solve's iterations, with the set-up spread over them."""
+    iterations = counted_iterations(row) or 1
+    row["cycles_per_iteration"] = row["cycles"] / iterations
+    row["seconds_per_iteration"] = row["device_seconds"] / iterations
+    row["low_seconds_per_iteration"] = row["low_seconds"] / iterations
+    row["high_seconds_per_iteration"] = row["high_seconds"] / iterations
 
 
 def _expected_seconds(size: _Size) -> float:

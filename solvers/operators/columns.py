@@ -16,6 +16,8 @@ from ipusim.dsl.bundles import Bundle
 
 # More columns at once would gain little, and each adds to the code on every tile.
 MAX_COLUMNS = 8
+# A report names the line of the method that asked for the work, not the line here that passes it on.
+CHARGE_CALLERS = True
 
 
 class Columns(Bundle):

@@ -180,14 +180,14 @@ def test_a_new_flag_needs_no_entry_here(home, monkeypatch):
     def with_new_flags(**_):
         pass
 
-    new = {"fields": option("Problem", metavar="constant|FILE"), "dump": option("Output", metavar="FILE")}
+    new = {"weights": option("Problem", metavar="constant|FILE"), "dump": option("Output", metavar="FILE")}
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [inspect.Parameter(name, keyword, default=None, annotation=Annotated[str, new[name]]) for name in new]
     with_new_flags.__signature__ = inspect.Signature([*inspect.signature(solve.solve).parameters.values(), *added])
     monkeypatch.setattr(solve, "solve", with_new_flags)
-    bundle = solve_bundle(["-p", "4,4,4", "--fields", str(home / "b.npy"), "--dump", "../dump.txt"])
+    bundle = solve_bundle(["-p", "4,4,4", "--weights", str(home / "b.npy"), "--dump", "../dump.txt"])
     assert uploaded(bundle, home) == ["b.npy"]
-    assert bundle.manifest.arguments[-4:] == ["--fields", "../b.npy", "--dump", "../dump.txt"]
+    assert bundle.manifest.arguments[-4:] == ["--weights", "../b.npy", "--dump", "../dump.txt"]
     assert bundle.destinations == {"dump.txt": home / "dump.txt"}
 
 

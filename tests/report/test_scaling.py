@@ -7,7 +7,8 @@ import pytest
 from release.command import ipusim
 
 import ipusim as ipu
-from ipusim.report import Record, scaling, scaling_study
+from ipusim.report import Record, charts, scaling, scaling_study
+from ipusim.report.iteration_cost import Habits
 from ipusim.solvers import Poisson
 
 SMALL = ipu.Machine.load(tiles_per_ipu=4)
@@ -36,6 +37,24 @@ def test_gmres_is_priced_over_a_whole_cycle(tmp_path):
     times = Record.load(tmp_path)["residuals"]["cycles"].to_pylist()
     # Iteration j takes time in proportion to a + b j, so the mean of all 12 is that of the middle ones.
     assert row["cycles_per_iteration"] == pytest.approx((times[11] - times[1]) / 10, 0.01)
+
+
+def test_a_complex_system_is_priced(tmp_path):
+    A = Poisson(8, 8, 8).tocsr() * (1 + 0.2j)
+    config = {"type": "PBiCGStab", "relTolerance": 1e-5}
+    (row,) = scaling(A, config, ipus=[1], machines=SMALL, solve_seconds=0).to_pylist()
+    ipu.solve(A, None, config, tiles=4, machine=SMALL, record=tmp_path)
+    taken = cycles_between_residuals(Record.load(tmp_path), "PBiCGStab")
+    # The last iteration also checks the true residual.
+    assert row["cycles_per_iteration"] == pytest.approx(np.mean(taken[:-1]), 0.01)
+
+
+def test_a_solver_that_cannot_be_priced_gets_the_mean_of_its_solve(monkeypatch):
+    monkeypatch.setattr(scaling_study, "observe", lambda *_: Habits())
+    table = scaling(Poisson(8, 8, 4), CG, ipus=[1], machines=SMALL, solve_seconds=math.inf)
+    (row,) = table.to_pylist()
+    assert (row["error"], row["cycles_per_iteration"]) == (None, row["cycles"] / row["iterations"])
+    assert "efficiency" in charts(table) and "shares" not in charts(table)
 
 
 @pytest.mark.parametrize("weak", [True, False])

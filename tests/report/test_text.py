@@ -47,6 +47,11 @@ def test_the_timeline_and_the_table_charge_each_stage_alike(solved):
     assert {stage: cycles.tolist() for stage, cycles in on_timeline.items()} == in_table
 
 
+def test_the_costliest_lines_are_those_of_the_method(solved):
+    files = {row["file"].rpartition("/")[2] for row in views.by_line(solved[2])}
+    assert "bicgstab.py" in files and "columns.py" not in files
+
+
 def test_a_comparison_says_which_is_faster_and_what_differs(solved):
     record = solved[2]
     faster = report.reprice(record, compute={"issue": 0.5})

@@ -165,7 +165,7 @@ def scaling_charts(table: pa.Table) -> dict[str, Chart]:
         ),
         "efficiency": _with_ideal(study.lines(_EFFICIENCY)),
     }
-    priced = {name: rows for name, rows in study.series.items() if any(row["cycles_per_iteration"] for row in rows)}
+    priced = {name: rows for name, rows in study.series.items() if any(row["compute_share"] for row in rows)}
     for number, (name, rows) in enumerate(priced.items()):
         title = "Shares of an iteration" if len(priced) == 1 else f"Shares: {name}"
         charts[f"shares-{number + 1}" if number else "shares"] = _shares(study, title, rows)
@@ -201,7 +201,7 @@ def _unmeasured(rows: list[Row]) -> list[str]:
 
 
 def _shares(study: _Study, title: str, rows: list[Row]) -> BarChart:
-    rows = [row for row in rows if row["cycles_per_iteration"]]
+    rows = [row for row in rows if row["compute_share"]]
     phases = [phase for phase in PHASES if any(row[f"{phase}_share"] for row in rows)]
     bars = []
     for row in rows:
