@@ -70,6 +70,11 @@ class Scaling:
         both = np.add(self.rows, self.columns)
         return np.ldexp(self.permuted(vector).T, both if units == "diagonal" else -both).T
 
+    def constant(self, rows: int) -> np.ndarray:
+        """A multiple of the user's vector of ones, as a solution of the scaled system."""
+        exponents = np.broadcast_to(self.columns, rows)
+        return np.ldexp(1.0, np.maximum(exponents.min() - exponents, -400))
+
     def then(self, later: "Scaling") -> "Scaling":
         """This scaling followed by another, of which at most one permutes."""
         rows = later.permuted(self.rows) if isinstance(self.rows, np.ndarray) else self.rows

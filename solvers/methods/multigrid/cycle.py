@@ -18,7 +18,7 @@ from .aggregation import Aggregation
 from .air import IdealRestriction
 from .gathering import Gathering
 from .hierarchy import Hierarchy
-from .levels import Levels, constant_of
+from .levels import Levels
 from .strength import Measure
 
 _DEFAULT_SMOOTHER = {"type": "Chebyshev", "degree": 2, "eigenvalueRatio": 6}
@@ -103,7 +103,10 @@ class Multigrid(Relaxation):
         A = self.A
         size = self.config.block_size or self.context.hints_for(A).block_size
         if size is None:
-            return None if A.is_generated else find_nodes(A.host.blocks, constant_of(A))
+            blocks, scaling = A.host.blocks, A.scaling
+            if A.is_generated:
+                return None
+            return blocks.workers.once("find nodes", lambda: find_nodes(blocks, scaling.constant(blocks.shape[0])))
         if A.rows % size:
             raise self.refusal(f"has a block size of {size}, which does not divide its matrix's {A.rows:,} rows.")
         return Nodes.interleaved(A.rows, size) if size > 1 else None

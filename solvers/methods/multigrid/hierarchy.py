@@ -85,11 +85,11 @@ class Hierarchy:
 
     def _smooth(self) -> Held[np.ndarray] | None:
         """The user's constant vector, in the terms of the scaled matrix."""
-        exponents = np.asarray(self._fine.scaling.columns)
-        if not np.ptp(exponents):
+        scaling, rows = self._fine.scaling, self._fine.rows
+        if not np.ptp(scaling.columns):
             return None
-        smooth = np.ldexp(1.0, np.maximum(exponents.min() - exponents, -400))
-        return self._fine.host.blocks.workers.hold(smooth)
+        (smooth,) = self._fine.host.blocks.workers.make("scale the constant", lambda _: scaling.constant(rows), 1)
+        return smooth
 
     def _coarsen(self, number: int, source: _Source) -> _Source | None:
         """Lay out all that comes of a level, and give the next one, if any. What is done with is let go at once."""

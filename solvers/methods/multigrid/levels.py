@@ -48,8 +48,7 @@ class Coarsening(ABC):
 
 def constant_of(A: Matrix) -> np.ndarray:
     """A multiple of the user's vector of ones, in the units of the scaled matrix."""
-    exponents = np.broadcast_to(A.scaling.columns, A.rows)
-    return np.ldexp(1.0, np.maximum(exponents.min() - exponents, -400))
+    return A.scaling.constant(A.rows)
 
 
 class Levels:
