@@ -20,6 +20,8 @@ _RESOLVED = 0.05
 _WAVE_COARSE_ROWS = 1000
 # A mass term below this share of the diagonal leaves the Schur complement like the pressure's mass matrix.
 _STEADY = 1e-4
+# A product in float64 costs as much as several V-cycles in float32, so it pays to smooth more and iterate less.
+_UNDER_FLOAT64 = {"workingType": "float32", "smoother": {"type": "Chebyshev", "degree": 3, "eigenvalueRatio": 15}}
 _JACOBI = {"type": "Jacobi"}
 
 
@@ -58,7 +60,7 @@ def _multigrids(traits: Traits, rows: int, has_modes: bool) -> list[Method]:
     if not traits.symmetric:
         return [_impatient("GMRES", multigrid, "AIR" if "coarsening" in multigrid else "AMG")]
     # Rounding a matrix with jumps to float32 changes its smallest eigenvalues, so refinement would crawl.
-    wide = _impatient("CG", multigrid | {"workingType": "float32"}, "float32 AMG", "float64")
+    wide = _impatient("CG", multigrid | _UNDER_FLOAT64, "float32 AMG", "float64")
     return [wide] if traits.jumps else [_impatient("CG", multigrid, "AMG"), wide]
 
 
