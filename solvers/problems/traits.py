@@ -186,6 +186,9 @@ class _Inspection:
         sides = [(self._A, self._sizes)] + [(self._A.T, self._sizes.T)] * (not symmetric)
         for A, sizes in sides:
             terms = sizes @ constant
+            if has_none.any():
+                # Some couplings to the constraints are nothing but rounding errors themselves.
+                terms = terms + terms.mean()
             # Empty rows or columns are a fault of another kind.
             if terms.any() and (np.abs(A @ constant) <= _CANCELLED * terms).all():
                 return True
