@@ -48,18 +48,27 @@ def halo(A: sparse.csr_array, owners: np.ndarray) -> int:
     return len(np.unique(readers[crossing] * len(owners) + A.indices[crossing]))
 
 
+def cpu_seconds() -> float:
+    """Of this process and its children."""
+    return sum(os.times()[:4])
+
+
 def compare(name: str, A: sparse.csr_array, suffix: str = "") -> None:
     tiles = default_tiles(A, MACHINE)
     owners = {}
+    cpu = {}
 
     def seconds(method: str) -> float:
         start = time.perf_counter()
+        used = cpu_seconds()
         owners[method] = partition_rows(A, method + suffix, tiles, MACHINE.tiles_per_ipu)
+        cpu[method] = cpu_seconds() - used
         return time.perf_counter() - start
 
     ours = medians({"fast": lambda: seconds("fast")}, runs=3)["fast"]
     # A second run of METIS would come from the cache.
     show(f"{name}, {A.shape[0]:,} rows on {tiles:,} tiles", ours, seconds("metis"), "s", "METIS")
+    show("    CPU time", cpu["fast"], cpu["metis"], "s", "METIS")
     print(f"    halo values: ratio {halo(A, owners['fast']) / halo(A, owners['metis']):.2f} (target 1.15)")
 
 
