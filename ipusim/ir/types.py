@@ -8,6 +8,7 @@ import numpy as np
 from ipusim import hooks
 from ipusim.errors import TraceError
 
+_STRETCH = 1 << 14
 _PAIR = np.dtype([("hi", np.float32), ("lo", np.float32)])
 
 
@@ -75,8 +76,14 @@ class DType(enum.Enum):
             if self is not DType.TWOFLOAT32:
                 return array.astype(self.storage)
             pairs = np.empty(array.shape, _PAIR)
-            pairs["hi"] = array
-            pairs["lo"] = np.where(np.isfinite(pairs["hi"]), array.astype(np.float64) - pairs["hi"], 0)
+            flat = array.reshape(-1)
+            # In stretches, so that the temporaries stay in the cache.
+            for start in range(0, len(flat), _STRETCH):
+                part = pairs.reshape(-1)[start : start + _STRETCH]
+                exact = flat[start : start + _STRETCH]
+                high = exact.astype(np.float32)
+                part["hi"] = high
+                part["lo"] = np.where(np.isfinite(high), exact.astype(np.float64, copy=False) - high, 0)
         return pairs
 
     def decode(self, stored: np.ndarray) -> np.ndarray:

@@ -118,10 +118,9 @@ class Structure(LinearMap):
         """Each tile's array in the form that `tensor` takes as its data."""
         if isinstance(arrays.data, Spread):
             return SpreadSource(arrays.data, arrays.offsets, dtype)
-        stored = dtype.encode(arrays.data)
         if self.patterns.pattern_of_tile is None:
-            return stored
-        return PatternSource(Ragged(stored, arrays.counts), self.patterns.pattern_of_tile)
+            return arrays.data
+        return PatternSource(Ragged(dtype.encode(arrays.data), arrays.counts), self.patterns.pattern_of_tile)
 
     def scratch(self, pattern_counts: np.ndarray, dtype: DType, name: str) -> Tensor:
         """Unwritten memory with this many elements on the tiles of each pattern."""

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from ipusim.backends.host_loops import compiled
-from ipusim.runtime.stages import Held
+from ipusim.runtime.stages import THREADS, Held, Here
 
-from .blocks import HeldBlocks, RowBlocks, Whole, blocks_of
+from .blocks import HeldBlocks, RowBlocks, Whole, blocks_of, unchecked_csr
 from .sources import with_values
 
 _EQUILIBRATION_STEPS = 20
@@ -43,7 +43,9 @@ class Scaling:
         return rows if self.row_order is None else rows[self.row_order]
 
     def apply(self, A: sparse.csr_array) -> sparse.csr_array:
-        return _scaled(self.permuted(A), self.rows, self.columns)
+        permuted = Whole(self.permuted(A))
+        blocks = THREADS.ask("scale", partial(_scaled_block, permuted, Here(self)), permuted.count)
+        return with_values(permuted.matrix, np.concatenate([block.data for block in blocks]))
 
     def apply_to_blocks(self, A: RowBlocks) -> RowBlocks:
         workers = A.workers
@@ -173,7 +175,8 @@ def _scaled_block(A: RowBlocks, scaling: Held[Scaling], number: int) -> sparse.c
 def _scaled(A: sparse.csr_array, rows: np.ndarray | int, columns: np.ndarray | int) -> sparse.csr_array:
     by_row = np.repeat(rows, np.diff(A.indptr)) if np.ndim(rows) else rows
     by_column = np.take(columns, A.indices) if np.ndim(columns) else columns
-    return with_values(A, np.ldexp(A.data, np.add(by_row, by_column, dtype=np.int32)))
+    values = np.ldexp(A.data, np.add(by_row, by_column, dtype=np.int32))
+    return unchecked_csr(values, A.indices, A.indptr, A.shape)
 
 
 @compiled

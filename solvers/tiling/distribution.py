@@ -97,23 +97,14 @@ def _order_tiles(
     first, stop = edges[number : number + 2]
     tile_of = owners.get()
     rows = np.flatnonzero((first <= tile_of) & (tile_of < stop))
-    all_separators = [np.zeros(0, np.int64)]
-    all_links = [np.zeros(0, np.int64)]
-    for extent, held in readings:
-        if extent.start < stop and first < extent.stop:
-            separators, readers = held.get()
-            senders = tile_of[separators].astype(np.int64)
-            here = (first <= senders) & (senders < stop)
-            all_separators.append(separators[here])
-            all_links.append(senders[here] * tiles + readers[here])
-    link_of_reading = np.concatenate(all_links)
-
-    # A tile's neighbours are numbered in ascending order, and a row has a bit for each of those that read it.
-    links = np.unique(link_of_reading)
-    neighbour_numbers = np.arange(len(links)) - np.searchsorted(links, links // tiles * tiles)
-    bits = 1 << (neighbour_numbers % _MASK_BITS)
+    own = [held.get() for extent, held in readings if extent.start < stop and first < extent.stop]
+    separators, readers = (np.concatenate([np.zeros(0, np.int32), *(pair[side] for pair in own)]) for side in (0, 1))
+    senders = tile_of[separators]
+    here = np.flatnonzero((first <= senders) & (senders < stop))
+    by_sender = here[np.argsort((senders[here] - first).astype(np.min_scalar_type(stop - first)), kind="stable")]
     masks = np.zeros(len(tile_of), np.int64)
-    _set_bits(np.concatenate(all_separators), bits[np.searchsorted(links, link_of_reading)], masks)
+    room = np.zeros(tiles, np.int64), np.empty(tiles, np.int64)
+    _set_bits(senders[by_sender], separators[by_sender], readers[by_sender], *room, masks)
     groups = masks[rows]
     for shift in (1, 2, 4, 8, 16, 32):
         groups ^= groups >> shift
@@ -145,9 +136,40 @@ def _find_readings(
 
 
 @compiled
-def _set_bits(rows: np.ndarray, bits: np.ndarray, masks: np.ndarray) -> None:
-    for k in range(len(rows)):
-        masks[rows[k]] |= bits[k]
+def _set_bits(
+    senders: np.ndarray,
+    rows: np.ndarray,
+    readers: np.ndarray,
+    bits: np.ndarray,
+    neighbours: np.ndarray,
+    masks: np.ndarray,
+) -> None:
+    """A tile's neighbours are numbered in ascending order, and a row gets a bit for each of those that read it.
+
+    The readings come sender by sender. `bits` and `neighbours` are room for one sender's.
+    """
+    start = 0
+    while start < len(senders):
+        end = start
+        count = 0
+        while end < len(senders) and senders[end] == senders[start]:
+            reader = readers[end]
+            if bits[reader] == 0:
+                bits[reader] = 1
+                place = count
+                while place > 0 and neighbours[place - 1] > reader:
+                    neighbours[place] = neighbours[place - 1]
+                    place -= 1
+                neighbours[place] = reader
+                count += 1
+            end += 1
+        for number in range(count):
+            bits[neighbours[number]] = 1 << (number % _MASK_BITS)
+        for k in range(start, end):
+            masks[rows[k]] |= bits[readers[k]]
+        for number in range(count):
+            bits[neighbours[number]] = 0
+        start = end
 
 
 @compiled

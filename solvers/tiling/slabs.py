@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ipusim.backends.host_loops import compiled
 from ipusim.ir.layout import offsets_of
 from ipusim.runtime.stages import Held
 
-from ..problems.blocks import RowBlocks, block_count, even_bounds, unchecked_csr
+from ..problems.blocks import RowBlocks, block_count, even_bounds
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Slabs:
     def slab(self, number: int) -> sparse.csr_array:
         """A copy. The entries of a row keep the source's order, so its columns need not ascend."""
         block = self.source.rows(self.rows.elements(self.span(number)))
-        if self.columns.positions is None:
-            return block
-        return unchecked_csr(block.data, self.columns.positions.get()[block.indices], block.indptr, block.shape)
+        if self.columns.positions:
+            _renumber(block.indices, self.columns.positions.get())
+        return block
+
+
+@compiled
+def _renumber(indices: np.ndarray, numbers: np.ndarray) -> None:
+    for entry in range(len(indices)):
+        indices[entry] = numbers[indices[entry]]

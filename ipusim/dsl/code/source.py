@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from ipusim.dsl.code.names import Names
@@ -55,12 +55,17 @@ def _names_in(code: CodeType) -> list[str]:
     ]
 
 
+def _stand_in(code: CodeType) -> FunctionType:
+    """A function with this code. Given the code alone, `inspect` would search all modules for its home."""
+    return FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
+
+
 @functools.lru_cache(maxsize=1024)
 def _tree(code: CodeType, file: str) -> ast.FunctionDef:
     if code.co_name == "<lambda>":
         raise TraceError(f"{file}:{code.co_firstlineno}: a codelet must be a plain function, made with def.")
     try:
-        lines, first = inspect.getsourcelines(code)
+        lines, first = inspect.getsourcelines(_stand_in(code))
     except OSError:
         raise TraceError(
             f"{file}:{code.co_firstlineno}: Python kept no source for '{code.co_name}', and a codelet is compiled from "

@@ -13,14 +13,15 @@ def multiplied(left: tuple[np.ndarray, np.ndarray, np.ndarray], right: sparse.cs
     rows = len(left[0]) - 1
     width = right.shape[1]
     starts = np.zeros(rows + 1, np.int64)
-    places = np.zeros(width, np.int64)
+    marks = np.zeros(width, np.int64)
+    sums = np.zeros(width)
     # Pages that are never written cost nothing, so the first guess is generous.
-    room = 3 * len(left[1]) + width
+    room = 3 * len(left[1]) + width + 1
     indices = np.empty(room, index_type(width))
     data = np.empty(room)
     done = 0
     while (
-        done := _multiply(*left, right.indptr, right.indices, right.data, done, places, starts, indices, data)
+        done := _multiply(*left, right.indptr, right.indices, right.data, done, marks, sums, starts, indices, data)
     ) < rows:
         indices = np.concatenate([indices, np.empty_like(indices)])
         data = np.concatenate([data, np.empty_like(data)])
@@ -38,18 +39,20 @@ def _multiply(
     right_columns: np.ndarray,
     right_values: np.ndarray,
     first_row: int,
-    places: np.ndarray,
+    marks: np.ndarray,
+    sums: np.ndarray,
     starts: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
 ) -> int:
     """Gustavson's method, for as many rows as there is sure to be room for. Gives the row that is next.
 
-    `places` has one more than each column's latest place in the result. So it tells whether the row has it yet.
+    `marks` has one more than the latest row with each column. A column is always written down, and kept if it is new,
+    since a branch on that would often be mispredicted.
     """
     end = starts[first_row]
     for row in range(first_row, len(starts) - 1):
-        if end + len(places) > len(data):
+        if end + len(marks) >= len(data):
             return row
         first = end
         for entry in range(left_starts[row], left_starts[row + 1]):
@@ -57,13 +60,12 @@ def _multiply(
             middle = left_columns[entry]
             for other in range(right_starts[middle], right_starts[middle + 1]):
                 column = right_columns[other]
-                place = places[column]
-                if place > first:
-                    data[place - 1] += factor * right_values[other]
-                else:
-                    indices[end] = column
-                    data[end] = factor * right_values[other]
-                    end += 1
-                    places[column] = end
+                sums[column] += factor * right_values[other]
+                indices[end] = column
+                end += int(marks[column] <= row)
+                marks[column] = row + 1
+        for place in range(first, end):
+            data[place] = sums[indices[place]]
+            sums[indices[place]] = 0.0
         starts[row + 1] = end
     return len(starts) - 1
