@@ -44,7 +44,7 @@ def _heat(u: Any, at: Any, strides: tuple[Any, ...]) -> tuple[Any, ...]:
 def _diffusion(u: Any, at: Any, strides: tuple[Any, ...]) -> tuple[Any, ...]:
     """As a generator of finite differences writes it: a derivative for each axis, and a weight for each term."""
     middle = FOURTH_ORDER[0] * u[at]
-    laplacian = None
+    laplacian: Any = None
     for axis, stride in tuple(enumerate(strides)):
         derivative = middle
         for distance in (-2, -1, 1, 2):

@@ -72,6 +72,21 @@ def test_a_scatter_waits_for_its_sender_and_a_gather_for_its_receiver():
     assert exchange(4, *((t, 0, 0, 110 * t - 110, 100) for t in (1, 2, 3))) == expected
 
 
+@pytest.mark.parametrize(("landing", "supersteps"), [(14, 1), (13, 2), (7, 2), (6, 1)])
+def test_copies_to_one_tensor_share_an_exchange_unless_they_overlap(landing, supersteps):
+    with ipusim.Program(4, MACHINE) as program:
+        first, second, target = (dsl.tensor(np.full(20, value, np.float32)) for value in (1, 2, 0))
+        dsl.copy_blocks(first, target, 0, 10, 4, halo=False)
+        dsl.copy_blocks(second, target, 0, landing, 4, halo=False)
+        dsl.output("target", target)
+    expected = np.zeros(20)
+    expected[10:14] = 1
+    expected[landing : landing + 4] = 2
+    result = ipusim.run(program, backend="reference")
+    np.testing.assert_array_equal(result["target"], expected)
+    assert result.supersteps == supersteps
+
+
 def test_a_copy_within_a_tile_exchanges_nothing():
     assert exchange(4, (2, 0, 2, 0, 100)) == (0, 50 + 3, SYNC)
 

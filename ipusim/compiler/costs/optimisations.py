@@ -79,7 +79,9 @@ def conversions_between_pipelines(body: Block) -> set[int]:
     """
     statements = list(walk(body))
     loaded = {statement.out for statement in statements if isinstance(statement, Load)}
-    computed_with = {register for each in statements if not isinstance(each, Store) for register in inputs_of(each)}
+    computed_with: set[Atom] = {
+        register for each in statements if not isinstance(each, Store) for register in inputs_of(each)
+    }
     computed_with |= {statement.index for statement in statements if isinstance(statement, Store)}
     crossing = set()
     for cast in statements:
