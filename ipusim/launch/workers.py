@@ -20,6 +20,7 @@ class OnRay(Workers):
         self._listener = listener
         self._exit = ExitStack()
         self._opened: Workers | None = None
+        self._groups_started = False
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._tasks().__reduce__()
@@ -35,6 +36,9 @@ class OnRay(Workers):
     def free_memory(self) -> int:
         return self._tasks().free_memory()
 
+    def note_tile_groups(self) -> None:
+        self._groups_started = True
+
     def close(self) -> None:
         self._exit.close()
         self._opened = None
@@ -46,7 +50,8 @@ class OnRay(Workers):
             self._exit.callback(connection.release)
             from ipusim.cluster.stage_tasks import Tasks, free_slots, own_slots
 
-            if connection.started_here:
+            # A generated matrix has its first stage after the run, and would wait for the CPUs of its own groups.
+            if connection.started_here or self._groups_started:
                 slots = own_slots(min(options["groups"] or usable_cores(), usable_cores()))
             else:
                 slots = free_slots(options["groups"], options["wait"])

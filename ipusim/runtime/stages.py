@@ -59,6 +59,9 @@ class Workers(ABC):
     def free_memory(self) -> int:
         """About how many bytes all their hosts have free."""
 
+    def note_tile_groups(self) -> None:  # noqa: B027
+        """Say that the run's tile groups have started, and may hold every CPU of the cluster."""
+
     def close(self) -> None:  # noqa: B027
         """Say that no more stages are expected."""
 

@@ -81,6 +81,7 @@ class Runner:
         if isinstance(recorder := self._options["record"], SolveRecorder):
             recorder.expect(self.config, built.nest)
         notes = self._session.start_for(Purpose(self._fingerprint(cases), vars(own_readout)))
+        self.system.blocks.workers.note_tile_groups()
         self._readout = Readout.from_notes(notes)
         self._listener = listener
         run = self._session.finish()

@@ -5,6 +5,7 @@ import itertools
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -21,6 +22,7 @@ from ipusim.compiler import compile_graph
 from ipusim.options import RunOptions, settle
 from ipusim.runtime.controller import Controller
 from ipusim.solvers import Poisson
+from ipusim.solvers.problems import blocks
 
 
 @pytest.mark.ray
@@ -58,6 +60,13 @@ def test_solve_is_the_same_on_three_nodes(nodes):
     with printed() as lines:
         assert solved(groups=4) == solved()
     assert lines == []
+
+
+@pytest.mark.ray
+def test_solve_whose_groups_take_every_cpu_can_still_check_its_result_in_blocks(nodes):
+    with mock.patch.object(blocks, "MAX_BLOCK_ENTRIES", 1000):
+        result = ipu.solve(Poisson(8, 8, 8), config="mpir", tiles=4, groups=int(nodes.cpus()))
+    np.testing.assert_allclose(result.x, 1, atol=1e-8)
 
 
 @pytest.mark.ray
