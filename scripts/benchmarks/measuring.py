@@ -31,11 +31,15 @@ def show(work: str, ours: float, peer: float, unit: str, peer_name: str, target:
     print(line + (f" (target {target})" if target else ""), flush=True)
 
 
+def ilu_bicgstab(iterations: int) -> dict[str, Any]:
+    return {"type": "PBiCGStab", "maxIterations": iterations, "preconditioner": {"type": "ILU"}}
+
+
 @contextlib.contextmanager
 def iteration_timer(A: Any, tiles: int, groups: int) -> Iterator[Callable[[], float]]:
     """Gives the seconds of an ILU(0) BiCGStab iteration, as the difference of two solves, so without factorising."""
     with contextlib.ExitStack() as stack:
-        configs = ({"type": "PBiCGStab", "maxIterations": n, "preconditioner": {"type": "ILU"}} for n in (_FEW, _MANY))
+        configs = [ilu_bicgstab(_FEW), ilu_bicgstab(_MANY)]
         solvers = [stack.enter_context(prepare(A, config, tiles=tiles, groups=groups)) for config in configs]
 
         def measure() -> float:

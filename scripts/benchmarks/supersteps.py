@@ -1,49 +1,114 @@
-"""The host's cost of a superstep within a node and across nodes, and an estimate from those for many nodes."""
+"""The host's cost of going from one node to two, the controller's cost on 256, and an estimate for many nodes."""
 
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 import numpy as np
-from measuring import iteration_timer, medians
+from many_nodes import GROUPS_PER_NODE, SIDE, Costs, LargeRun, Network
+from measuring import ilu_bicgstab, medians, show
+from stand_ins import WindowCosts, window_costs
 
 import ipusim as ipu
 from ipusim.cluster.startup import connect, loopback
-from ipusim.solvers import Poisson
+from ipusim.runtime.controller import WINDOW_SECONDS
+from ipusim.solvers import Matrix, Poisson, make_solver
+
+Timer = Callable[[], float]
 
 SWAPS = 50
-GRID_SIDE = 100
-# The estimate's cluster, and the exchanges in an iteration of BiCGStab.
-CORES, NETWORK_BYTES_PER_SECOND, ROWS_PER_IPU = 16, 1e9, 200**3
-HALO_EXCHANGES, REDUCTIONS = 2, 3
+SOLVES = 2
+ITERATIONS = 50
+# As many float32 as a node of the estimate sends in a halo exchange.
+HALO_NUMBERS = 6 * SIDE**2
+BLOCKS = ((2, 2, 1), (4, 2, 2), (4, 4, 4), (8, 8, 4))
+LOOPBACK = Network("As measured", 0, math.inf)
+NETWORKS = (LOOPBACK, Network("100 Gbit/s, 10 µs", 10e-6, 12.5e9), Network("10 Gbit/s, 50 µs", 50e-6, 1.25e9))
 
 
 @contextmanager
-def two_nodes() -> Iterator[None]:
+def cluster() -> Iterator[None]:
     """With 3 CPUs and 1, a first pair of groups shares a node and a second pair cannot."""
     with loopback():
         import ray
         from ray.cluster_utils import Cluster
 
         os.environ["RAY_worker_niceness"] = "0"
-        cluster = Cluster()
+        nodes = Cluster()
         try:
             for cpus in (3, 1):
-                cluster.add_node(num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False)
-            connect(cluster.address)
+                nodes.add_node(num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False)
+            connect(nodes.address)
             yield
         finally:
             ray.shutdown()
-            cluster.shutdown()
+            nodes.shutdown()
+
+
+def nodes_of_runs() -> list[int]:
+    """The number of nodes that each open session has, in ascending order."""
+    from ray.util import placement_group_table
+
+    granted = [each for each in placement_group_table().values() if each["state"] == "CREATED"]
+    return sorted(len(set(each["bundles_to_node_id"].values())) for each in granted)
+
+
+def within_and_across(
+    timer: Callable[[], AbstractContextManager[Timer]], runs: int, **others: Timer
+) -> dict[str, float]:
+    """The medians of a timer that opens a session of two groups, on one node and on two, and of the `others`."""
+    time.sleep(2)  # Until Ray shows the CPUs of earlier groups as free.
+    with timer() as within, timer() as across:
+        assert nodes_of_runs() == [1, 2]
+        return medians({"within": within, "across": across, **others}, runs)
 
 
 @contextmanager
-def superstep_timer(rounds: int) -> Iterator[Callable[[], float]]:
-    """Two tiles swap one number. The time includes the controller's, and a loop counter's once in `2 * SWAPS`."""
-    with ipu.Program(2) as program:
-        x, y = ipu.tensor(np.array([1, 2], np.float32)), ipu.zeros(2)
+def iteration_timer(side: int, tiles: int, groups: int | None) -> Iterator[Timer]:
+    """An ILU(0) BiCGStab iteration on a cube of Poisson, from the time that the driver waits for a round of solves.
+
+    The rounds follow each other in one run, so that neither the factorisation nor the rehearsals are timed.
+    """
+    ends_of_rounds = []
+
+    def end_round(iterations: np.ndarray) -> None:
+        assert iterations == ITERATIONS
+        ends_of_rounds.append(session.superstep)
+
+    with ipu.Program(tiles) as program:
+        A = Matrix.from_host(Poisson(side, side, side))
+        solver = make_solver(A, ilu_bicgstab(ITERATIONS))
+        b = A.distribute(np.random.default_rng(0).standard_normal(A.rows))
+        x = A.distribute(0)
+        with ipu.repeat(1_000_000):
+            with ipu.repeat(SOLVES):
+                x[...] = solver(b)
+            ipu.callback(end_round, solver.iterations)
+        ipu.output("x", x)
+
+    with ipu.Session(program, groups=groups, runtime="ray" if groups else "inline") as session:
+        session.start()
+        while len(ends_of_rounds) < 2:
+            session.step(500)
+        supersteps = ends_of_rounds[1] - ends_of_rounds[0]
+
+        def measure() -> float:
+            start = time.perf_counter()
+            session.step(supersteps)
+            return (time.perf_counter() - start) / (SOLVES * ITERATIONS)
+
+        yield measure
+
+
+@contextmanager
+def swap_timer(numbers: int, rounds: int) -> Iterator[Timer]:
+    """Two groups swap this many numbers. A time includes the controller's, and a loop counter's once in `2 * SWAPS`."""
+    with ipu.Program(2, machine=ipu.Machine.load(tile_bytes=1 << 23)) as program:
+        x = ipu.tensor(np.ones((2, numbers), np.float32))
+        y = ipu.zeros((2, numbers))
         with ipu.repeat(rounds):
             for _ in range(SWAPS):
                 y[...] = x[::-1]
@@ -54,7 +119,7 @@ def superstep_timer(rounds: int) -> Iterator[Callable[[], float]]:
         yield lambda: session.run().host_seconds["run"] / (2 * SWAPS * rounds)
 
 
-def call_timer(calls: int = 300) -> Callable[[], float]:
+def call_timer(calls: int = 300) -> Timer:
     import ray
 
     @ray.remote(num_cpus=0)
@@ -74,38 +139,56 @@ def call_timer(calls: int = 300) -> Callable[[], float]:
     return measure
 
 
-def measure() -> dict[str, float]:
-    """Median seconds. `row` is one core's time for one row in an ILU(0) BiCGStab iteration."""
-    with two_nodes():
-        with iteration_timer(Poisson(*[GRID_SIDE] * 3), 1472, 1) as iteration:
-            row = medians({"row": lambda: iteration() / GRID_SIDE**3}, runs=3)
-        with ExitStack() as stack:
-            time.sleep(2)  # Until Ray shows those groups' CPUs as free.
-            within = stack.enter_context(superstep_timer(2000))
-            across = stack.enter_context(superstep_timer(10))
-            return row | medians({"within": within, "across": across, "call": call_timer()})
+def compare_iterations() -> None:
+    for side, target, runs in ((48, "1.5", 21), (100, "1.15", 7)):
+        seconds = within_and_across(partial(iteration_timer, side, 2944, 2), runs)
+        work = f"ILU(0) BiCGStab iteration on {side}^3 Poisson, two nodes of one group"
+        show(work, seconds["across"], seconds["within"], "ms", "one node of two", target)
 
 
-def efficiency(seconds: dict[str, float], nodes: int, ipus_per_node: int) -> float:
-    """The share of an iteration that is spent computing, if each node holds a cube of a 3D grid."""
-    rows, neighbours = ipus_per_node * ROWS_PER_IPU, min(6, math.ceil(math.log2(nodes)))
-    halo = neighbours * (seconds["across"] + 4 * rows ** (2 / 3) / NETWORK_BYTES_PER_SECOND)
-    reduction = math.ceil(math.log2(nodes)) * seconds["across"] + 2 * CORES * seconds["within"]
-    compute = rows / CORES * seconds["row"]
-    return compute / (compute + HALO_EXCHANGES * halo + REDUCTIONS * reduction)
+def measure_costs() -> Costs:
+    with iteration_timer(100, 1472, None) as iteration:
+        number = within_and_across(partial(swap_timer, 1, 200), runs=5, iteration=iteration)
+    row = number["iteration"] / 100**3
+    halo = within_and_across(partial(swap_timer, HALO_NUMBERS, 5), runs=5)
+    byte = (halo["across"] - number["across"]) / (4 * HALO_NUMBERS)
+    call = medians({"call": call_timer()})["call"]
+    print(f"A superstep within a node: {number['within'] * 1e6:.1f} µs")
+    print(f"A superstep across nodes: {number['across'] * 1e6:.1f} µs, and {byte * 1e9:.2f} ns for each byte")
+    print(f"An empty Ray actor call and its reply: {call * 1e6:.0f} µs")
+    print(f"One row of an iteration on one core: {row * 1e9:.1f} ns", flush=True)
+    return Costs(row, number["within"], number["across"], byte)
+
+
+def measure_controller(run: LargeRun, costs: Costs) -> WindowCosts:
+    iteration = run.computing(costs) + run.exchanging(costs, LOOPBACK)
+    window = window_costs(run.executable, run.topology, run.steps, iteration)
+    print(
+        f"A window for {run.nodes} nodes of {GROUPS_PER_NODE} groups lasts {window.length:.2f} s. Issuing it takes "
+        f"{window.issuing * 1e3:.1f} ms: {window.issuing / window.length:.1%} of it (target 10% for 256 nodes), or "
+        f"{window.issuing / WINDOW_SECONDS:.1%} of the shortest. With the reports, {window.cpu * 1e3:.0f} ms of CPU.",
+        flush=True,
+    )
+    return window
+
+
+def estimate(costs: Costs) -> None:
+    """Efficiency is the share of the time that goes to computing. The nodes idle while the controller works."""
+    lines = []
+    for block in BLOCKS:
+        run = LargeRun(block)
+        window = measure_controller(run, costs)
+        running = 1 - window.cpu / window.length
+        computing = run.computing(costs)
+        shares = [running * computing / (computing + run.exchanging(costs, network)) for network in NETWORKS]
+        times = f"{computing * 1e3:.2f} ms | {run.exchanging(costs, LOOPBACK) * 1e3:.2f} ms | {1 - running:.1%}"
+        lines.append(f"| {run.nodes} | {times} | {' | '.join(f'{share:.0%}' for share in shares)} |")
+    print(f"\n| Nodes | Computing | Exchanges | Controller | {' | '.join(network.name for network in NETWORKS)} |")
+    print("|---" * (4 + len(NETWORKS)) + "|", *lines, sep="\n")
+    print("\nThe target is an efficiency of 75% on 256 nodes, as measured.")
 
 
 if __name__ == "__main__":
-    seconds = measure()
-    print("| Measured | Time | In Ray calls |\n|---|---|---|")
-    for key, work in [
-        ("within", "A superstep within a node"),
-        ("across", "A superstep across nodes"),
-        ("call", "An empty Ray actor call and its reply"),
-    ]:
-        print(f"| {work} | {seconds[key] * 1e6:,.1f} µs | {seconds[key] / seconds['call']:.2g} |")
-    print(f"| One row of an ILU(0) BiCGStab iteration on one core | {seconds['row'] * 1e9:.0f} ns | |\n")
-    print("| Nodes | Estimate, 1 IPU per node | Estimate, 4 IPUs per node |\n|---|---|---|")
-    for nodes in (4, 16, 64, 256):
-        print(f"| {nodes} | {efficiency(seconds, nodes, 1):.0%} | {efficiency(seconds, nodes, 4):.0%} |")
-    print("\nThe target within a node is at most 0.01 Ray calls.")
+    with cluster():
+        compare_iterations()
+        estimate(measure_costs())
