@@ -87,7 +87,8 @@ class Form:
         if self.fits and 1 in (rows, columns) and b is None and config.b is None and config.x is None:
             raise InputError(f"The matrix is {rows} x {columns}. Is it a vector? If not, give a right-hand side too.")
         cases = cases_for(self.A, config, b, x0)
-        is_complex = self.has_complex_entries or any(np.iscomplexobj(v) for case in cases for v in (case.b, case.x0))
+        vectors: list[Any] = [vector for case in cases for vector in (case.b, case.x0)]
+        is_complex = self.has_complex_entries or any(map(np.iscomplexobj, vectors))
         form = self if is_complex == self.is_complex else dataclasses.replace(self, is_complex=is_complex)
         if not (is_complex or self.fits):
             return form, cases

@@ -56,7 +56,8 @@ class IterativeRefinement(IterativeSolver):
         return scalar_type(self.inner.dtype)
 
     def iterate(self, x: Vector, b: Vector, r: Vector, monitor: AnyMonitor) -> None:
-        stops_early = self.config.stop_inner_early and self.goal and self.inner.goal
+        runs_to_the_end = self.context.like_graphene and "stop_inner_early" not in self.config.model_fields_set
+        stops_early = self.config.stop_inner_early and not runs_to_the_end and self.goal and self.inner.goal
         safety = self.number(_FIRST_SAFETY, float32) if stops_early else None
         with monitor.loop():
             correction = self.inner.apply(r) if safety is None else self._just_enough(r, safety, monitor)

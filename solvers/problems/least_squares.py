@@ -5,6 +5,7 @@ type, plus the standard bound on its rounding errors (Higham, "Accuracy and stab
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -34,7 +35,7 @@ class Gradient:
     def at_most(self, order: float = 2, weights: np.ndarray | float = 1) -> np.longdouble:
         return wide_norm((self.sizes + self.errors) * weights, order) * (1 + 2.0**-44)
 
-    def at_least(self, order: float = 2, weights: np.ndarray | float = 1) -> np.longdouble:
+    def at_least(self, order: float = 2, weights: np.ndarray | float = 1) -> Any:
         return wide_norm(np.maximum(self.sizes - self.errors, 0) * weights, order)
 
     def floor(self) -> np.longdouble:

@@ -49,3 +49,9 @@ def test_each_run_of_the_restarter_is_judged_by_its_own_start():
     inner = {"type": "Jacobi", "relResidual": 0.1, "maxIterations": 4}
     ours, theirs = both(Poisson(4, 4, 4), {"type": "restarter", "maxRestarts": 6, "innerSolver": inner}, tiles=1)
     assert (ours.iterations, theirs.iterations) == (3, 7)
+
+
+def test_inner_solves_run_to_their_own_tolerance():
+    inner = {"type": "PBiCGStab", "relResidual": 1e-4}
+    ours, theirs = both(Poisson(8, 8, 8), {"type": "IterativeRefinement", "relResidual": 0.01, "innerSolver": inner})
+    assert theirs.residual < 1e-4 < ours.residual

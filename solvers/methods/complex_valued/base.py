@@ -1,5 +1,6 @@
 """What the methods for complex systems share."""
 
+from ...operators.matrix import Matrix
 from ...operators.pairs import Complex, Pairs
 from ..iterative import KrylovSolver
 
@@ -8,7 +9,7 @@ class ComplexSolver(KrylovSolver):
     """A Krylov method on the real form of a complex system, with complex coefficients."""
 
     def setup(self) -> None:
-        if self.A is not self.context.complex_matrix:
+        if self.context.complex_matrix is not self.A or not isinstance(self.A, Matrix):
             raise self.refusal(
                 'is for a complex system, in float32 or wider, whose rows stay in order: not with "scaling": "match". '
                 "For a real symmetric matrix, use CG or MINRES."
