@@ -13,6 +13,8 @@ from ipusim.errors import InputError, RunError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_PREVIOUS = ".previous.parquet"
+
 Machines = Annotated[
     list[str] | None,
     option("Device", "--machine", metavar="NAME|FILE,...", help="Machines. Repeatable.", show_default="gc200"),
@@ -58,16 +60,19 @@ class Outputs:
             make_directory(picture.parent)
         self._table = make_directory(directory) / f"{kind}.parquet" if directory else None
         self._picture = picture
+        self._has_saved = False
         self._as_json = as_json
 
     def keep(self, table: "pa.Table") -> None:
-        """Save the rows so far. An earlier study's picture and page would be taken for this one's."""
+        """Save the rows so far."""
         from ipusim.report import studies
 
-        if self._table:
-            studies.save(table, self._table)
-            for suffix in (".png", ".html"):
-                self._table.with_suffix(suffix).unlink(missing_ok=True)
+        if not self._table:
+            return
+        if not self._has_saved:
+            _set_aside(self._table)
+        studies.save(table, self._table)
+        self._has_saved = True
 
     def finish(self, table: "pa.Table") -> None:
         """Print and draw the whole study, and fail if it did."""
@@ -82,6 +87,8 @@ class Outputs:
             raise RunError("Some of the solves failed.")
         if all(row["error"] for row in rows):
             raise InputError("None of the solves could run.")
+        if self._table:
+            self._table.with_suffix(_PREVIOUS).unlink(missing_ok=True)
 
     def _draw(self, table: "pa.Table") -> None:
         from ipusim.report import plot_sweep, write_page
@@ -95,3 +102,12 @@ class Outputs:
             plot_sweep(table, picture)
             write_page(table, page)
             print(f"Wrote {self._table}, {picture} and {page}", file=sys.stderr)
+
+
+def _set_aside(table: Path) -> None:
+    """Keep an earlier study in case this one is cut short. Its picture and page would be taken for this one's."""
+    previous = table.with_suffix(_PREVIOUS)
+    if table.exists() and not previous.exists():
+        table.rename(previous)
+    for suffix in (".png", ".html"):
+        table.with_suffix(suffix).unlink(missing_ok=True)

@@ -4,9 +4,10 @@ import os
 import pyarrow.parquet as pq
 import pytest
 import scipy.io
+from release.command import ipusim
 
 import ipusim as ipu
-from ipusim.report import plot_sweep, sweep
+from ipusim.report import plot_sweep, sweep, sweeping
 from ipusim.solvers import Poisson
 
 CONFIGS = {
@@ -68,3 +69,21 @@ def test_bad_input_is_refused_before_any_solve(command):
         sweep(Poisson(4, 4, 4), machines=["gc200", "gc300"])
     with pytest.raises(ipu.InputError, match="1 to 1,000 solves"):
         sweep(Poisson(4, 4, 4), tiles=range(1, 2000))
+
+
+def test_a_sweep_that_is_cut_short_keeps_the_earlier_table_but_not_its_page(tmp_path, monkeypatch):
+    for name in ("sweep.parquet", "sweep.html"):
+        (tmp_path / name).write_text("earlier")
+    solve = sweeping.solve
+
+    def interrupt_the_second(*arguments, tiles, **options):
+        if tiles == 2:
+            raise KeyboardInterrupt
+        return solve(*arguments, tiles=tiles, **options)
+
+    monkeypatch.setattr(sweeping, "solve", interrupt_the_second)
+    for _ in range(2):
+        assert ipusim("sweep", "spmv", "-p", "4,4,4", "-t", "1,2", "--runtime", "inline", "-d", tmp_path).status
+    assert pq.read_table(tmp_path / "sweep.parquet")["tiles"].to_pylist() == [1]
+    assert (tmp_path / "sweep.previous.parquet").read_text() == "earlier"
+    assert not (tmp_path / "sweep.html").exists()

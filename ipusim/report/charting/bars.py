@@ -55,13 +55,14 @@ class BarChart(Chart):
             legend[part] = axes.barh(places, values, 0.7, left, **fill_style(part, number))[0]
             left += values
         legend |= self._draw_ranges(axes, size)
-        for place, bar, end in zip(places, self.bars, ends / size, strict=True):
-            axes.annotate(bar.remark, (end, place), (4, 0), textcoords="offset points", va="center", size=7.5)
+        remarks = [_remark_with_range(bar, size) for bar in self.bars]
+        for place, remark, end in zip(places, remarks, ends / size, strict=True):
+            axes.annotate(remark, (end, place), (4, 0), textcoords="offset points", va="center", size=7.5)
 
         axes.set_yticks(places, names)
         axes.tick_params(axis="y", length=0)
         axes.set(ylabel=self.category, ylim=(len(self.bars) - 0.4, -0.6))
-        axes.set_xlim(0, self._room_for_remarks(ends / size, length))
+        axes.set_xlim(0, _room_for_remarks(remarks, ends / size, length))
         self.scale.apply(axes.xaxis, unit, length)
         axes.grid(axis="x")
         return legend
@@ -74,7 +75,15 @@ class BarChart(Chart):
                 (legend[RANGE],) = axes.plot(bounds, [place, place], "|-", color="black", linewidth=1, markersize=6)
         return legend
 
-    def _room_for_remarks(self, ends: np.ndarray, length: float) -> float:
-        """The end of an axis, `length` inches long, on which every remark still fits."""
-        shares = np.array([text_inches(len(bar.remark) + 1) / length if bar.remark else 0 for bar in self.bars])
-        return float((ends / np.maximum(1 - shares, 0.3)).max()) or 1
+
+def _remark_with_range(bar: Bar, size: float) -> str:
+    """The remark stands at the end of the range, whose value it would otherwise be taken for."""
+    if bar.low is None or bar.high is None:
+        return bar.remark
+    return f"{bar.remark} ({bar.low / size:.4g} to {bar.high / size:.4g})"
+
+
+def _room_for_remarks(remarks: list[str], ends: np.ndarray, length: float) -> float:
+    """The end of an axis, `length` inches long, on which every remark still fits."""
+    shares = np.array([text_inches(len(remark) + 1) / length if remark else 0 for remark in remarks])
+    return float((ends / np.maximum(1 - shares, 0.3)).max()) or 1

@@ -66,7 +66,7 @@ def shortened(name: str, length: int) -> str:
     stages = name.split(" › ")
     for outer in range(1, len(stages)):
         inner = " › ".join(["…", *stages[outer:]])
-        if len(inner) <= length and ": " not in stages[0]:
+        if len(inner) <= length:
             return inner
     return f"{name[: length // 4]}…{name[length // 4 + 1 - length :]}"
 

@@ -47,7 +47,7 @@ def comparison_charts(comparison: Comparison) -> dict[str, Chart]:
     key = [f"{label}: {_describe(record)}; {views.outcome(record)}" for label, record in runs]
     both = dict([*_time(runs), *_convergence(runs), *_stage_times(runs), *_fullest_tiles(runs)])
     rows = [{"measure": each.label, "a": each.values[0], "b": each.values[1]} for each in comparison.measures()]
-    panels = [chart for name, chart in both.items() if name != "convergence"]
+    panels = [chart for name, chart in both.items() if name != "memory"]
     summary = Panels(title="Two runs compared", panels=panels, columns=2, table=table_of(rows))
     charts = {
         name: dataclasses.replace(chart, subtitle=comparison.verdict(), footnotes=key)
@@ -214,10 +214,10 @@ def _stage_times(runs: Sequence[Run]) -> Named:
     longest = sorted(rows, key=lambda row: -row["seconds"])[:_MAX_BARS]
     # A stage that both runs have gets its two bars together.
     order = list(dict.fromkeys(row["stage"] for row in longest))
-    bars = [
-        Bar(f"{row['run']}: {stage_name(row['stage'])}", [row[f"{phase}_seconds"] for phase in phases])
-        for row in sorted((row for row in rows if row in longest), key=lambda row: order.index(row["stage"]))
-    ]
+    bars = []
+    for row in sorted((row for row in rows if row in longest), key=lambda row: order.index(row["stage"])):
+        name = f"{stage_name(row['stage'])} ({row['run']})"
+        bars.append(Bar(name, [row[f"{phase}_seconds"] for phase in phases], duration(row["seconds"])))
     if phases:
         title = "Time of each stage by itself"
         yield (

@@ -113,6 +113,8 @@ def _bars(chart: BarChart) -> Block:
         rows.append([each.name, bar(parts, full), *map(show, each.values), each.remark, likely])
     headings = [chart.category, "", *map(str.capitalize, chart.parts), "In all", "Likely range"]
     used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+    if len(chart.parts) == 1:
+        used.remove(headings.index(chart.parts[0].capitalize()))  # The remark gives the one part's value.
     rows = [[row[column] for column in used] for row in rows]
     return table([headings[column] for column in used], "<<".ljust(len(used), ">"), rows, shown=12)
 

@@ -61,7 +61,8 @@ def comparison_page(comparison: Comparison, figures: Figures) -> Block:
         "Comparison",
         figures.place("time"),
         _measures("Whole run", comparison, comparison.measures(), shown=20),
-        figures.place("stages", _measures("Stage", comparison, comparison.stages(), shown=8)),
+        figures.place("stages"),
+        _measures("Stage", comparison, comparison.stages(), shown=8),
         figures.place("memory"),
     )
     return blocks.page(title, header, [side_by_side, _convergence(figures), *_details(runs)])
