@@ -113,6 +113,11 @@ def test_a_singular_square_system_can_ask_for_least_squares():
     np.testing.assert_allclose(result.x, [1, 1])
 
 
+def test_a_fit_resumes_from_its_checkpoint(tall, tmp_path):
+    whole = solve(tall, random(150), LSQR, rtol=1e-9, tiles=3, checkpoint=tmp_path, checkpoint_every=50)
+    np.testing.assert_array_equal(solve(tall, random(150), LSQR, rtol=1e-9, tiles=3, resume=tmp_path).x, whole.x)
+
+
 def test_nothing_to_fit():
     result = solve([[1.0], [1.0]], [1, -1], tiles=1)
     assert result.converged and result.x.tolist() == [0] and result.misfit == 1

@@ -11,6 +11,7 @@ from ipusim.runtime.stages import Workers
 
 from ...config import IterativeConfig
 from ...methods.status import NORM_ORDERS
+from ...problems.blocks import blocks_of
 from ...problems.least_squares import column_exponents, column_scaling, gradient_of, wide_norm
 from ...tiling.rectangles import place_rectangle
 from ...tiling.tiled import Partition, TiledCsr, check_room
@@ -50,6 +51,7 @@ class FittingSystem:
         self.rows: int = A.shape[0]
         self.treatment = treatment
         self.has_row_factors = treatment.scaling != "none"
+        self._workers = workers
         self._take(A)
         self.of_rows, self.of_columns = place_rectangle(self.scaled, machine, tiles, partition, workers)
         self.forward = TiledCsr(self.scaled, self.of_rows, self.of_columns)
@@ -105,6 +107,7 @@ class FittingSystem:
 
     def _take(self, A: sparse.csr_array) -> None:
         self.A = A
+        self.blocks = blocks_of(A, self._workers)
         self.scaling = column_scaling(A, self.treatment.scaling)
         self.scaled = self.scaling.apply(A)
         self.inverse_sizes = np.ldexp(np.longdouble(1), -column_exponents(A))
