@@ -76,7 +76,8 @@ def boxes_along_links(shape: Shape, tiles: int, tiles_per_ipu: int) -> Boxes:
     order, bricks = choose_bricks(cells[longest_first], counts[longest_first], ipus)
     axes = longest_first[order]
     places = _number_boxes(tuple(counts[axes]), bricks, tiles_per_ipu)
-    return Boxes(shape, tuple(counts.tolist()), places[np.argsort(axes)], tuple(axes.tolist()))
+    z, y, x = counts.tolist()
+    return Boxes(shape, (z, y, x), places[np.argsort(axes)], tuple(axes.tolist()))
 
 
 def first_release_boxes(shape: Shape, tiles: int, tiles_per_ipu: int) -> Boxes:
