@@ -31,6 +31,11 @@ def write(path, text=""):
     Path(path).write_text(text)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Shell:
     """Runs commands where they can reach the cluster that `server` holds."""
 
@@ -128,8 +133,7 @@ def test_submitted_solve_returns_the_bits_of_a_local_one(ipusim):
 
 @pytest.mark.ray
 def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", f"HOME={tmp_path}", "RAY_AUTH_MODE=disabled"]
     command = [*ISOLATED, *user, *COMMAND, "cluster", "--dashboard-port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -146,3 +150,27 @@ def test_cluster_command_serves_its_user_until_interrupted(tmp_path):
             server.send_signal(signal.SIGINT)
         assert server.wait(timeout=60) == 0
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(processes, timeout=5)[1])
+
+
+@pytest.mark.ray
+def test_solver_of_an_installed_package_works_in_a_job_and_a_sweep(tmp_path):
+    site = tmp_path / "site"
+    write(site / "acme-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")
+    write(site / "acme-1.0.dist-info/entry_points.txt", "[ipusim.solvers]\nSPAI = acme\n")
+    write(site / "acme.py", (Path(__file__).parents[2] / "scripts/examples/approximate_inverse.py").read_text())
+    write("c.json", json.dumps({"extends": "mpir", "innerSolver": {"preconditioner": {"type": "SPAI"}}}))
+    variables = {"HOME": str(tmp_path), "PYTHONPATH": str(site), "RAY_worker_niceness": "0"}
+    user = ["env", "-u", "RAY_AUTH_TOKEN_PATH", *(f"{name}={value}" for name, value in variables.items())]
+    command = [*ISOLATED, *user, *COMMAND, "cluster", "--cpus", "1", "--dashboard-port", str(free_port())]
+    problem = "c.json -p 4,4,4 -t 2 --json".split()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, address = (server.stdout.readline().split()[-1] for _ in range(2))
+            shell = Shell(server, **variables)
+            job = json.loads(shell("submit", "--address", url, "solve", *problem, "--solution", "x.npy")[0])
+            (row,) = json.loads(shell("sweep", *problem, "--address", address)[0])
+        finally:
+            server.send_signal(signal.SIGINT)
+    np.testing.assert_allclose(np.load("x.npy"), 1, atol=1e-8)
+    assert "approximate inverse" in job["host_setup"]
+    assert (row["converged"], row["cycles"]) == (True, job["cycles"])
