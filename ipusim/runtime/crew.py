@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ipusim.compiler.executable import Position
 from ipusim.runtime.checkpoints.parts import PartFile
@@ -75,6 +76,12 @@ class Report:
     printed: list[Printed] = field(default_factory=list)
     error: Exception | None = None
     seconds: float = 0.0
+
+
+def compact_trace(tables: ArrayLike) -> np.ndarray:
+    """Numbers of tables in the narrowest type, since the controller takes in a long trace from every node."""
+    trace = np.asarray(tables, np.int64)
+    return trace.astype(np.min_scalar_type(trace.max(initial=0)))
 
 
 class Crew(Protocol):

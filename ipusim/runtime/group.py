@@ -18,7 +18,7 @@ from ipusim.ir.program import Declare, Emit, Source, Step, Variable
 from ipusim.options import RunOptions
 from ipusim.runtime.brake import Brake
 from ipusim.runtime.checkpoints.parts import PartFile, write_part_file
-from ipusim.runtime.crew import Emitted, Phase, Printed, Report, Window
+from ipusim.runtime.crew import Emitted, Phase, Printed, Report, Window, compact_trace
 from ipusim.runtime.exchange.actions import Exchanger, Neighbourhood
 from ipusim.runtime.exchange.plans import Plans
 from ipusim.runtime.sram import Sram
@@ -136,7 +136,7 @@ class TileGroup:
             self._run_phase(window.phase, report)
         # A superstep that failed may have printed too.
         self._take_prints(report, report.position.superstep + 1)
-        report.trace = np.array(self._trace, np.int64)
+        report.trace = compact_trace(self._trace)
         report.tables, report.retired = self._tables.news()
         report.seconds = time.perf_counter() - began
         return report

@@ -6,7 +6,7 @@ import numpy as np
 
 from ipusim.backends.interface import Cancelled
 from ipusim.ir.layout import distinct_rows, offsets_of
-from ipusim.runtime.crew import Emitted, Report, WorkTable
+from ipusim.runtime.crew import Emitted, Report, WorkTable, compact_trace
 from ipusim.runtime.supersteps import Tables
 
 # Where work depends on the data, the crews' tables can combine in very many ways.
@@ -49,10 +49,14 @@ class Merger:
         complete = min(len(report.trace) for report in reports)
         if not complete:
             return np.zeros(0, np.int64)
-        by_superstep = np.column_stack([report.trace[:complete] for report in reports])
-        combinations, which = distinct_rows(by_superstep)
-        numbers = [self._number(tuple(combination)) for combination in combinations.tolist()]
-        return np.array(numbers, np.int64)[which]
+        # Unless their work depends on the data, all crews have the same trace, so only the different ones are joined.
+        kinds: dict[tuple[int, bytes], int] = {}
+        traces = [report.trace[:complete] for report in reports]
+        kind_of_crew = [kinds.setdefault((trace.itemsize, trace.tobytes()), len(kinds)) for trace in traces]
+        trace_of_kind = dict(zip(kind_of_crew, traces, strict=True))
+        combinations, which = distinct_rows(np.column_stack(list(trace_of_kind.values())))
+        numbers = [self._number(tuple(combination)) for combination in combinations[:, kind_of_crew].tolist()]
+        return compact_trace(numbers)[which]
 
     def _number(self, combination: tuple[int, ...]) -> int:
         if combination not in self._combinations:

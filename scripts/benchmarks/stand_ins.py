@@ -14,7 +14,7 @@ from ipusim.compiler.costs.work import RESOURCES
 from ipusim.compiler.executable import Executable, Position
 from ipusim.options import RunOptions, settle
 from ipusim.runtime.controller import Controller
-from ipusim.runtime.crew import Report, Window, WorkTable
+from ipusim.runtime.crew import Report, Window, WorkTable, compact_trace
 from ipusim.runtime.members import START_SECONDS, Member, gather
 from ipusim.runtime.store import LocalStore
 from ipusim.runtime.team import Team
@@ -55,7 +55,7 @@ class StandIn:
         first = window.position.superstep
         end = first + window.supersteps
         report = Report(replace(window.position, superstep=end), seconds=seconds)
-        report.trace = np.arange(first, end) % len(self._steps)
+        report.trace = compact_trace(np.arange(first, end) % len(self._steps))
         if first == 0:
             work = np.ones((1, len(RESOURCES)), np.int64)
             which = np.zeros(self._tiles, np.uint8)
