@@ -59,9 +59,13 @@ def _multigrids(traits: Traits, rows: int, has_modes: bool) -> list[Method]:
         return resolving + plain if -traits.shift * rows <= _RESOLVED * _WAVE_COARSE_ROWS else plain
     if not traits.symmetric:
         return [_impatient("GMRES", multigrid, "AIR" if "coarsening" in multigrid else "AMG")]
-    # Rounding a matrix with jumps to float32 changes its smallest eigenvalues, so refinement would crawl.
+    if traits.jumps:
+        # Rounding such a matrix to float32 changes its smallest eigenvalues: refinement would crawl, and multigrid
+        # would lose more iterations the finer the mesh or the larger the jumps.
+        precise = multigrid | _UNDER_FLOAT64 | {"workingType": "twofloat32"}
+        return [_impatient("CG", precise, "twofloat32 AMG", "float64")]
     wide = _impatient("CG", multigrid | _UNDER_FLOAT64, "float32 AMG", "float64")
-    return [wide] if traits.jumps else [_impatient("CG", multigrid, "AMG"), wide]
+    return [_impatient("CG", multigrid, "AMG"), wide]
 
 
 def _multigrid(traits: Traits) -> dict[str, Any]:

@@ -17,7 +17,7 @@ KINDS = {
     "oseen": (lambda: equations.flow(14, viscosity=0.2, wind=1), "saddle point", "with a commutator", 60),
     "transport": (lambda: equations.transport(32), "convection", "GMRES with AIR", 15),
     "neumann": (lambda: equations.diffusion(24, fixed=False), "singular", "CG with AMG", 25),
-    "jumps": (lambda: equations.inclusions(26), "jumps", "float64 CG with float32 AMG", 30),
+    "jumps": (lambda: equations.inclusions(26), "jumps", "float64 CG with twofloat32 AMG", 30),
     "waves": (lambda: equations.diffusion(24) - 0.1 * sparse.eye_array(484), "Helmholtz", "GMRES with AMG", 60),
 }
 
