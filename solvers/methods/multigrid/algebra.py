@@ -101,7 +101,8 @@ def dense_inverse(A: sparse.csr_array) -> sparse.csr_array:
     scaled = np.nan_to_num(scale[:, None] * A.toarray() * scale)
     try:
         inverse = np.linalg.inv(scaled)
-        is_regular = np.linalg.norm(scaled, 1) * np.linalg.norm(inverse, 1) < 1 / _NULL_SPACE
+        condition = float(np.linalg.norm(scaled, 1) * np.linalg.norm(inverse, 1))
+        is_regular = condition < 1 / _NULL_SPACE
     except np.linalg.LinAlgError:
         is_regular = False
     if not is_regular:

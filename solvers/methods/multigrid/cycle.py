@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from ipusim.dsl import DType, Tensor, bool_, float32, repeat, replicated, stage, tensor
+from ipusim.dsl import DType, bool_, float32, repeat, replicated, stage, tensor
 from ipusim.errors import InputError
 
 from ...config import Count, Positive, SolverConfig, option, register_solver
@@ -61,7 +61,7 @@ class Multigrid(Relaxation):
             raise InputError(f"'{self.path}': AMG cannot be part of another AMG's smoother.")
         context.did_on_host("multigrid hierarchy")
         self.coarse_type = scalar_type(self.dtype)
-        self.air = None
+        self.air: IdealRestriction | None = None
         self.hierarchy = self._hierarchy()
         self.matrices = {name: Matrix.of(name, tiled, context.changeable) for name, tiled in self.hierarchy.parts()}
         # `updates` may be traced before the first cycle, and must know of all tensors by then.
@@ -148,8 +148,8 @@ class FineCoarseJacobi:
         self._A = A
         flags = tensor(is_coarse[A.distribution.order], bool_, A.mapping, f"{A.name} coarse points", persistent=True)
         inverse = quotient(1, A.diagonal(dtype))
-        self._on_fine: Tensor = np.where(flags, 0, inverse)
-        self._on_coarse: Tensor = np.where(flags, inverse, 0)
+        self._on_fine = np.where(flags, 0, inverse)
+        self._on_coarse = np.where(flags, inverse, 0)
 
     def run(self, x: Vector, b: Vector, from_zero: bool) -> None:
         with stage("Jacobi"):

@@ -67,8 +67,9 @@ class Levels:
         for level, roots in enumerate(self._roots):
             name = f"A{level + 1}" if f"A{level + 1}" in self._matrices else "coarse inverse"
             coarse = Distribution.for_matrix(self._matrices[name], gathering(fine.owners[roots]), len(fine.counts))
-            for key, *sides in ((name, coarse), (f"R{level}", coarse, fine), (f"P{level}", fine, coarse)):
-                self._tiled[key] = TiledCsr(self._matrices[key], *sides)
+            self._tiled[name] = TiledCsr(self._matrices[name], coarse)
+            self._tiled[f"R{level}"] = TiledCsr(self._matrices[f"R{level}"], coarse, fine)
+            self._tiled[f"P{level}"] = TiledCsr(self._matrices[f"P{level}"], fine, coarse)
             fine = coarse
 
     def parts(self) -> Iterator[tuple[str, TiledCsr]]:
