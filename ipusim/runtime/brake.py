@@ -15,20 +15,22 @@ class Brake:
     def __init__(self) -> None:
         self.limit = 0
         self._end = 0
-        self._cut = 0
+        self._cuts: list[int] = []
         self._held = False
         self._cancelled = False
         self._change = threading.Condition()
 
     def reset(self) -> None:
-        self._cut = 0
+        self._cuts = []
 
     def open(self, first: int, supersteps: int) -> None:
-        """A window begins. The order to cut it may have overtaken it."""
+        """A window begins. The order to cut it may have overtaken it.
+
+        An earlier cut that lies ahead counts too, since the groups that began before the order have applied it.
+        """
         with self._change:
-            self._end = first + supersteps
-            if self._cut > first:
-                self._end = min(self._end, self._cut)
+            self._cuts = [cut for cut in self._cuts if cut > first]
+            self._end = min([first + supersteps, *self._cuts])
             self.limit = 0 if self._held else self._end
 
     def may_begin(self, superstep: int) -> bool:
@@ -46,7 +48,7 @@ class Brake:
     def release(self, stop: int) -> None:
         with self._change:
             self._held = False
-            self._cut = stop
+            self._cuts.append(stop)
             self._end = min(self._end, stop)
             self.limit = self._end
             self._change.notify()

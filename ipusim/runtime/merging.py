@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ipusim.backends.interface import Cancelled
+from ipusim.errors import RunError
 from ipusim.ir.layout import distinct_rows, offsets_of
 from ipusim.runtime.crew import Emitted, Report, WorkTable, compact_trace
 from ipusim.runtime.supersteps import Tables
@@ -78,6 +79,9 @@ class Merger:
 def _decisive(reports: Sequence[Report]) -> Report:
     """The report that says how the window ended: the earliest failure, which any cancellations merely followed."""
     stopped = [report for report in reports if report.error]
+    if not stopped and any(report.position != reports[0].position for report in reports):
+        places = sorted({report.position.superstep for report in reports})
+        raise RunError(f"The groups ended a window in different places (supersteps {places}). This is a bug in ipusim.")
     failed = [report for report in stopped if not isinstance(report.error, Cancelled)]
     return min(failed or stopped or reports, key=lambda report: report.position.superstep)
 

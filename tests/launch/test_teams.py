@@ -46,6 +46,20 @@ def test_windows_that_are_cut_short_change_nothing(cuts):
     assert cuts.called
 
 
+def test_groups_agree_on_the_end_when_a_cut_overtakes_one_and_an_earlier_cut_lies_ahead():
+    early, late = Brake(), Brake()
+    for brake in (early, late):
+        brake.open(40, 9)
+        brake.hold()
+        brake.release(50)
+    early.open(49, 100)
+    for brake in (early, late):
+        brake.hold()
+        brake.release(51)
+    late.open(49, 100)
+    assert early.limit == late.limit == 50
+
+
 @ipu.codelet
 def overrun(x: ipu.In, tile: int):
     print("before", ipu.tile_id())
