@@ -25,7 +25,7 @@ from ..operators.columns import MAX_COLUMNS
 from ..problems.poisson import Poisson
 from ..problems.sources import HostMatrix, host_matrix
 from ..problems.traits import inspect
-from ..tiling.tiled import as_partition, least_data_bytes
+from ..tiling.tiled import as_partition, check_room, least_data_bytes
 from ..words import counted
 from . import automatic, salvage
 from .escalation import Escalation
@@ -172,6 +172,7 @@ class PreparedSolver:
             if self._config.benchmark == "spmv":
                 fetch = self._demands.fetch or product_type == float64
                 self._demands = dataclasses.replace(self._demands, product_type=product_type, fetch=fetch)
+            check_room(self._A, self._machine, self.tiles)
             require_host_memory(least_data_bytes(self._A), self._options)
             cases = self._cases(b, x0)
             result = self._form.result(self._solve_or_salvage(cases))

@@ -38,10 +38,18 @@ def test_the_fewest_ipus_are_the_first_that_a_session_accepts(A, tiles):
     assert result.record.summary["tile_bytes"] == 80_000
 
 
-def test_no_number_of_ipus_holds_a_row_that_is_too_long():
+def test_more_ipus_hold_a_row_that_is_too_long_for_a_tile():
     A = sparse.eye_array(20_000, format="lil")
     A[0, :] = 1
     result = fit(A.tocsr(), None, JACOBI, tiles=4, machine=MACHINE, partition="blocks")
+    assert not result.fits
+    assert fit(A.tocsr(), None, JACOBI, tiles=4 * result.fewest_ipus, machine=MACHINE, partition="blocks").fits
+
+
+def test_no_number_of_ipus_helps_if_a_tile_cannot_hold_the_code():
+    memory = MACHINE.memory
+    cramped = ipu.Machine.load(MACHINE, tile_bytes=memory.reserved + memory.stack + memory.control_code + 100)
+    result = fit(sparse.eye_array(200, format="csr"), None, JACOBI, tiles=4, machine=cramped, partition="blocks")
     assert (result.fits, result.fewest_ipus) == (False, None)
 
 
