@@ -50,7 +50,8 @@ def read_any_matrix(path: Path, *, read_as: ReadAs = None) -> sparse.csr_array:
     with open_contents(file, member_ending="") as (stream, name):
         head = peek(stream)
         if _is_workbook(stream, name):
-            return to_matrix(read_table(*_workbook.read_sheet(stream, wanted, "A", name), hints), hints)
+            sheet = _workbook.read_sheet(stream, wanted, "A", name)
+            return to_matrix(read_table(sheet.text, sheet.name, hints), hints)
         variables = _read_variables(stream, name, hints)
         if variables is not None:
             key = choose_matrix(variables, wanted, name)
@@ -81,13 +82,15 @@ def read_any_vectors(path: Path, rows: int, *, read_as: ReadAs = None, role: str
 
     The formats are those of `read_any_matrix`. From a file that holds several arrays, this takes the one named by
     `FILE:NAME`, or else by `role`, or else the only one that fits. In a text table, NAME is a column's title or number.
+    In a workbook it is a sheet, a column or `SHEET.COLUMN`.
     """
     hints = parse_hints(read_as)
     file, wanted = split_selection(path)
     with open_contents(file, member_ending=f"_{wanted or role}") as (stream, name):
         head = peek(stream)
         if _is_workbook(stream, name):
-            return _text_vectors.read_vectors(*_workbook.read_sheet(stream, wanted, role, name), rows, None, hints)
+            sheet = _workbook.read_sheet(stream, wanted, role, name, or_column=True)
+            return _text_vectors.read_vectors(sheet.text, sheet.name, rows, sheet.column, hints, joint=".")
         variables = _read_variables(stream, name, hints)
         if head.startswith(_PARQUET):
             variables = _binary.read_parquet_columns(stream, name)

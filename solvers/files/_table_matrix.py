@@ -41,6 +41,10 @@ class Table:
         positions = [self.positions[k] for k in chosen]
         return replace(self, titles=titles, positions=positions, numbers=self.numbers[:, chosen])
 
+    def ends_in_extra_column(self, *titles: str) -> bool:
+        """Whether this is a square matrix and one more column, which has one of these titles."""
+        return self.width == len(self.numbers) + 1 > 2 and self.titles[-1].lower() in titles
+
     def without_first_column(self) -> "Table":
         return self.with_columns(list(range(1, self.width)))
 
@@ -50,6 +54,8 @@ def to_matrix(table: Table, hints: Hints) -> sparse.csr_array:
         return _dense(table)
     if titled := _in_order_of_titles(table):
         return _sparse(titled, hints)
+    if table.ends_in_extra_column("b", "rhs", "total", "sum") and not hints & {"triplets", "complex"}:
+        return _dense(table.with_columns(list(range(table.width - 1))))
     if hints & {"triplets", "complex"}:
         width = 4 if "complex" in hints else 3
         if table.width == width + 1 and _numbers_the_lines(table):

@@ -57,7 +57,14 @@ def _split_headings(raw_lines: list[str], name: str) -> tuple[_Lines, _Lines]:
         return lines[:start], [(number, _without_label(text, name, number)) for number, text in lines[start:]]
     if len(lines) > 1 and raw_lines[0].strip() == '""' and counts_up([text for _, text in lines]):
         raise InputError(f"{name}: the file has only the row numbers of pandas or R. The column of values is missing.")
-    return headings, lines[len(headings) :]
+    body = lines[len(headings) :]
+    has_titles = bool(headings) and re.search(r"[,;\t]", headings[-1][1])
+    if has_titles and len(body) > 1 and counts_up([text for _, text in body]):
+        raise InputError(
+            f"{name}: under the titles {quote(headings[-1][1])}, only the row numbers are filled in. "
+            "The column of values is empty."
+        )
+    return headings, body
 
 
 def content(line: str) -> str:

@@ -4,6 +4,7 @@ The careful parser defines the grammar and explains faults. Arrow's CSV parser t
 that it cannot vouch for goes to the careful one.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from ._table import spellings
 from ._triplets import LineOf, line_finder
 
 QUICK_BYTES = 1 << 17  # parsing this much in Python takes as long as importing Arrow
+_TOTALS = re.compile(rb"""[\s,;|"']*((grand )?totals?|sums?)\b""", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ def parse_columns(
     """A row of numbers for each line that is not empty, and each row's line. The blocks start at `line`."""
     tables = [np.empty((0, len(columns.read)))]
     line_numbers: list[Sequence[int]] = []
+    last_line = b""
     for block in blocks:
+        last_line = _last_filled_line(block) or last_line
         table = _parse_quickly(block, dialect, columns) if len(block) >= QUICK_BYTES else None
         if table is None:
             lines = decode_lines(block)
@@ -50,7 +54,16 @@ def parse_columns(
             line += len(table)
         tables.append(table)
         require_memory(name, f"its first {line:,} lines", 3 * sum(table.nbytes for table in tables))
-    return np.concatenate(tables), line_finder(line_numbers)
+    grid = np.concatenate(tables)
+    line_of = line_finder(line_numbers)
+    if _TOTALS.match(last_line):
+        raise InputError(f"{at_line(name, line_of(len(grid) - 1))}: this line holds totals, not data. Remove it.")
+    return grid, line_of
+
+
+def _last_filled_line(block: bytes) -> bytes:
+    filled = block.rstrip(b" \t\r\n,;")
+    return filled[max(filled.rfind(b"\n"), filled.rfind(b"\r")) + 1 :]
 
 
 def _parse_carefully(

@@ -36,6 +36,12 @@ class _Line:
     def numbers(self) -> int:
         return sum(map(is_number, self.cells))
 
+    @property
+    def label_position(self) -> int | None:
+        """That of the first filled cell, unless it is a number."""
+        first = next(position for position, cell in enumerate(self.cells) if cell)
+        return None if is_number(self.cells[first]) else first
+
 
 def read_table(stream: IO[bytes], name: str, hints: Hints) -> Table:
     blocks = read_blocks(stream, name)
@@ -99,10 +105,17 @@ def _split_headings(lines: list[_Line], name: str, hints: Hints) -> tuple[list[_
         return not line.numbers or (has_other_shape and (starts_with_word or words > line.numbers))
 
     start = next(position for position, line in enumerate(lines) if not is_heading(line))
+    while start > 0 and _is_labelled_like(lines[start - 1], lines[start]):
+        start -= 1
     has_titles = start > 0 and lines[start - 1].filled >= usual_filled - 1
     if len(lines) > start + 1 and not has_titles and _numbers_the_columns(lines[start:], name, hints):
         start += 1
     return lines[:start], lines[start:]
+
+
+def _is_labelled_like(line: _Line, below: _Line) -> bool:
+    """Whether both have numbers, and a label in the same place. The upper is then a row with gaps, and no caption."""
+    return bool(line.numbers) and line.label_position is not None and line.label_position == below.label_position
 
 
 def _numbers_the_columns(lines: list[_Line], name: str, hints: Hints) -> bool:
@@ -113,7 +126,8 @@ def _numbers_the_columns(lines: list[_Line], name: str, hints: Hints) -> bool:
         return True
     if hints & {"header", "no-header"}:
         return "header" in hints
-    if len(titles) < 2 or titles[0] != "0" or not counts_up(titles):
+    has_corner = first.label_position is not None and len(titles) > 2 and counts_up(titles[1:])  # K,1,2,3
+    if not has_corner and (len(titles) < 2 or titles[0] != "0" or not counts_up(titles)):
         return False
     if all("." in cell for cell in others[0].cells):  # the values have points, and this line has none
         return True

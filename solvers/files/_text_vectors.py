@@ -8,7 +8,7 @@ import numpy as np
 
 from ipusim.errors import InputError
 
-from ._cells import Dialect
+from ._cells import COMMAS, Dialect
 from ._checks import at_line, require_columns_shape
 from ._hints import Hints, settle_with
 from ._lines import decode_lines, read_blocks
@@ -26,10 +26,12 @@ _SPARE_LINES = 100_000  # for headings and comments
 _SAMPLE_LINES = 1000
 
 
-def read_vectors(stream: IO[bytes], name: str, rows: int, wanted: str | None, hints: Hints) -> np.ndarray:
+def read_vectors(
+    stream: IO[bytes], name: str, rows: int, wanted: str | None, hints: Hints, joint: str = ":"
+) -> np.ndarray:
     """One vector if the file can be read as one, and otherwise a table with a vector in each column.
 
-    `wanted` chooses one column, by its title or its number.
+    `wanted` chooses one column, by its title or its number. The user writes it after the `name` and the `joint`.
     """
     lines = _read_lines(stream, name, rows, hints)
     if wanted is None:
@@ -40,7 +42,7 @@ def read_vectors(stream: IO[bytes], name: str, rows: int, wanted: str | None, hi
                 raise
         _refuse_split_numbers(lines, name)
     table = _parse_table(lines, name, rows)
-    vectors = _all_columns(table) if wanted is None else _one_column(table, wanted)
+    vectors = _all_columns(table, f"{name}{joint}2") if wanted is None else _one_column(table, wanted)
     if len(vectors) == rows + 1 and vectors.shape[1] != rows:
         raise InputError(
             f"{name}: the table has {len(vectors)} rows, where {rows} are needed. "
@@ -67,6 +69,8 @@ def _find_spelling(lines: list[str], hints: Hints) -> Spelling:
     """Without a hint, a comma counts as part of a number only if something else clearly separates the cells."""
     sample = [line for line in lines[:_SAMPLE_LINES] if content(line)]
     separator = next((mark for mark in ";\t" if all(mark in line for line in sample[-2:])), None)
+    if separator is None and all(len(Dialect(COMMAS).split(line)) == 1 for line in sample):
+        separator = COMMAS  # any comma is inside quotes
     cells = [cell for line in sample for cell in Dialect(separator).split(line)] if separator else []
     return find_spelling(cells, hints)
 
@@ -113,7 +117,9 @@ def _one_column(table: Table, wanted: str) -> np.ndarray:
     return table.numbers[:, [columns[key]]]
 
 
-def _all_columns(table: Table) -> np.ndarray:
+def _all_columns(table: Table, example: str) -> np.ndarray:
+    if table.ends_in_extra_column("b", "rhs"):
+        return table.numbers[:, -1:]
     labels = table.numbers[:, 0]
     first = labels.real.min()
     counting = first + np.arange(len(labels))
@@ -121,7 +127,7 @@ def _all_columns(table: Table) -> np.ndarray:
         if find_roles(table.titles[:1], table.name) != {"row": 0} or not np.array_equal(labels, counting):
             raise InputError(
                 f"{table.name}: the table is ambiguous: its first column could number the rows, or be a vector. "
-                f"Choose one column, as in {table.name}:2, or save the table as .npy or Matrix Market."
+                f"Choose one column, as in {example}, or save the table as .npy or Matrix Market."
             )
         table = table.without_first_column()
     if table.width == 2 and find_roles(table.titles, table.name) == {"value": 0, "imaginary": 1}:

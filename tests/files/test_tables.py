@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 
 import numpy as np
 import openpyxl
@@ -67,6 +68,8 @@ FORMS = {
     "dense": "4000.5,-1.5,0\n-1,5,.25\n0,2,6",
     "dense from pandas": ",0,1,2\n0,4000.5,-1.5,0\n1,-1,5,.25\n2,0,2,6\n",
     "dense with labels": "\tx\ty\tz\nx\t4000,5\t-1,5\t0\ny\t-1\t5\t0,25\nz\t0\t2\t6\n",
+    "dense with totals beside it": "x,y,z,Total\n4000.5,-1.5,0,3999\n-1,5,.25,4.25\n0,2,6,8\n",
+    "dense with b beside it": "Case 7\n,x,y,z,,b\nx,4000.5,-1.5,0,,1\ny,-1,5,.25,,2\nz,0,2,6,,3\n",
     "dense from NumPy's display": "[[4000.5 -1.5 0. ]\n [-1. 5. 0.25]\n [ 0. 2. 6. ]]\n",
 }
 
@@ -90,6 +93,10 @@ def test_every_form_gives_the_same_matrix(read, form):
         ("1,1,2,5\n2,1,3,25\n1,2,1,5\n2,2,4,5\n2,2,0,5\n", "complex", [[2 + 5j, 1 + 5j], [3 + 25j, 4 + 10j]]),
         ("i;j;v\n1;1;1,250\n", "decimal-comma", [[1.25]]),
         ("i;j;v\n1;1;1,250\n", "decimal-point", [[1250]]),
+        (",x,y,z\nx,2.5,,\ny,1,3,1\nz,1,2,4\n", "blank-is-zero", [[2.5, 0, 0], [1, 3, 1], [1, 2, 4]]),
+        ("x,,1,\ny,1,3.5,1\nz,1,2,4\n", "blank-is-zero", [[0, 1, 0], [1, 3.5, 1], [1, 2, 4]]),
+        ("K,1,2\nx,4.5,1\ny,1,3\n", "header", [[4.5, 1], [1, 3]]),
+        ("x,1,2\ny,4.5,1\n", "no-header", [[1, 2], [4.5, 1]]),
         ("2.5,,1\n,3\n1,,4\n", "blank-is-zero", [[2.5, 0, 1], [0, 3, 0], [1, 0, 4]]),
     ],
 )
@@ -138,6 +145,7 @@ def test_complex_and_rectangular(read, text):
         (lines("{i},{j},{a},{a}", "row,col,K,M\n"), "one column of values"),
         (lines("{i} {j} {a}", "3 3 9\n"), "line 1.*size line"),
         (lines("{i} {j} {a}", "3 9\n"), "file is complete"),
+        (",x,y\nx,4.5,1\ny,1,3\n\nTotal,5.5,4\n,,\n", "line 5.*totals"),
         ("1.5\n2\n3\n", "vector"),
         ("row,col,value\n", "empty"),
         ("i,j,v\n1,1,1\n" + "".join(f"1.000{k}e+05,1,1\n" for k in range(1, 9)) * 2, "dlmwrite"),
@@ -191,7 +199,44 @@ def test_sheets_of_a_workbook(tmp_path):
         read_matrix(f"{path}:Mass")
 
 
+def save_workbook(path, **sheets):
+    workbook = openpyxl.Workbook(write_only=True)
+    for title, rows in sheets.items():
+        sheet = workbook.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    workbook.save(path)
+    return path
+
+
+def test_columns_of_a_sheet_by_name(tmp_path):
+    loads = [["node", "wind", "snow"], [1, 7.5, 4], [2, 8, 5], [3, 9, 6]]
+    path = save_workbook(tmp_path / "model.xlsx", K=A, Loads=loads)
+    with pytest.raises(InputError, match="Choose one column") as refusal:
+        read_vector(f"{path}:Loads", 3)
+    advised = re.search(r"as in (\S+),", str(refusal.value))[1]
+    assert read_vector(advised, 3).tolist() == [7.5, 8, 9]
+    assert read_vector(f"{path}:loads.snow", 3).tolist() == [4, 5, 6]
+    with pytest.raises(InputError, match="'Lodes'.*'K', 'Loads'"):
+        read_vector(f"{path}:Lodes", 3)
+    assert read_vector(f"{save_workbook(path, Loads=loads)}:snow", 3).tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("read_as", [None, "blank-is-zero"])
+def test_a_formula_without_its_value_is_no_empty_cell(tmp_path, read_as):
+    path = save_workbook(tmp_path / "a.xlsx", K=[[4.5, 1, "=0"], [1, 4, "=1"], [0, 1, "=2*2"]])
+    with pytest.raises(InputError, match="K: cell C1 has a formula but no value"):
+        read_any_matrix(path, read_as=read_as)
+
+
 def test_columns_of_a_table_by_name(tmp_path):
+    (tmp_path / "system.csv").write_text(FORMS["dense with b beside it"])
+    assert read_vector(tmp_path / "system.csv", 3).tolist() == [1, 2, 3]
+    (tmp_path / "quoted.csv").write_text('load\n"1,500.5"\n-2.25\n7\n')
+    assert read_vector(tmp_path / "quoted.csv", 3).tolist() == [1500.5, -2.25, 7]
+    (tmp_path / "empty.csv").write_text("node,load\n1,\n2,\n3,\n")
+    with pytest.raises(InputError, match="only the row numbers"):
+        read_vector(tmp_path / "empty.csv", 3)
     (tmp_path / "loads.csv").write_text("node,wind,snow\n1,7.5,4\n2,8,5\n3,9,6\n")
     assert read_vector(f"{tmp_path}/loads.csv:snow", 3).tolist() == [4, 5, 6]
     assert read_vector(f"{tmp_path}/loads.csv:2", 3).tolist() == [7.5, 8, 9]
