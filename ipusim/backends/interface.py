@@ -43,11 +43,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel on some of a group's tiles. A tile's place in `tiles` is called its row."""
+    """A kernel on some of a group's tiles. A tile's place in `tiles` is called its row.
+
+    A variable that `is_final` keeps its values from when the launch first runs until the run ends.
+    """
 
     kernel: Kernel
     operands: tuple[Operand, ...]
     tiles: np.ndarray
+    is_final: Callable[[Variable], bool] = lambda variable: False
 
     def key(self, reads: Sequence[int]) -> LaunchKey:
         """A key that is equal for launches with the same tiles, sizes, and variables as the arguments `reads`."""
@@ -58,15 +62,15 @@ class Launch:
     def only(self, rows: np.ndarray) -> "Launch":
         """The same launch on some of its tiles. `rows` is an array of rows, or a mask."""
         operands = tuple(replace(operand, parts=operand.parts[rows]) for operand in self.operands)
-        return Launch(self.kernel, operands, self.tiles[rows])
+        return replace(self, operands=operands, tiles=self.tiles[rows])
 
 
 @dataclass
 class Prepared:
     """A compiled launch.
 
-    `actions(heat)` checks the launch's indices and gives the actions that run it. They are valid until a constant
-    operand is loaded anew. `heat` grows with the launch's runs. At 1, actions that are faster but costly to make are
+    `actions(heat)` checks the launch's indices and gives the actions that run it. They are valid until the run
+    ends. `heat` grows with the launch's runs. At 1, actions that are faster but costly to make are
     likely to repay.
 
     `work()` gives a row of work for each tile. Without a `tally`, it is the same for as long as the actions are valid.
@@ -125,6 +129,9 @@ class Backend(ABC):
 
     def forget(self, variable: Variable) -> None:  # noqa: B027
         """Drop whatever was derived from a variable's contents, since they are new."""
+
+    def restart(self) -> None:  # noqa: B027
+        """Drop whatever was derived from values that the last run computed."""
 
     def print(self, statement: Print, tile: int, values: Sequence[object]) -> None:
         """Keep a line that a codelet printed."""

@@ -87,6 +87,7 @@ class TileGroup:
             self._sram.claim()
             self._claimed = True
         self._brake.reset()
+        self._backend.restart()
         self._first = 0
         self._trace = []
         for superstep in self._supersteps.values():

@@ -1,11 +1,13 @@
 """The memory of a range of tiles."""
 
 import mmap
+from functools import partial
 
 import numpy as np
 
 from ipusim.backends.interface import Launch, Operand
 from ipusim.compiler.executable import Executable
+from ipusim.compiler.final_values import FinalValues
 from ipusim.ir.layout import Layout, offsets_of
 from ipusim.ir.program import Compute, Variable
 
@@ -21,6 +23,7 @@ class Sram:
     def __init__(self, executable: Executable, tiles: range) -> None:
         self.executable = executable
         self.tiles = tiles
+        self._finals = FinalValues(executable)
         # The variables of one slot all have the same size.
         size_of_slot = {slot: self._size(variable) for variable, slot in executable.slots.items()}
         sizes = np.array([size_of_slot[slot] for slot in range(len(size_of_slot))], np.int64)
@@ -40,8 +43,8 @@ class Sram:
         start = self._starts[self.executable.slots[variable]]
         return self._arena[start : start + self._size(variable)].view(variable.dtype.storage)
 
-    def launch(self, compute: Compute) -> Launch:
-        """The group's share of a compute step. Work on replicated values runs once, as if on tile 0."""
+    def launch(self, step: int, compute: Compute) -> Launch:
+        """The group's share of a step's kernel. Work on replicated values runs once, as if on tile 0."""
         if compute.tiles is None:
             tiles = np.zeros(1, np.int64)
         else:
@@ -52,7 +55,7 @@ class Sram:
         for variable in compute.args:
             parts = self._parts_of(variable.layout, tiles, tiles_key)
             operands.append(Operand(variable, self.data(variable), parts, self.executable.is_constant(variable)))
-        return Launch(compute.kernel, tuple(operands), tiles)
+        return Launch(compute.kernel, tuple(operands), tiles, partial(self._finals.is_final, step))
 
     def _size(self, variable: Variable) -> int:
         span = variable.layout.span(self.tiles)

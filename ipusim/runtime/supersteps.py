@@ -104,7 +104,7 @@ class ReadySuperstep:
         return table
 
     def _add_kernel(self, compute: Compute, sram: Sram) -> None:
-        launch = sram.launch(compute)
+        launch = sram.launch(self._number, compute)
         if len(launch.tiles):
             kernel = self._backend.launch(launch)
             rows = slice(None) if compute.tiles is None else launch.tiles - self._tiles.start

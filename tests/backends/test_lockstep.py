@@ -1,6 +1,7 @@
 """Tiles that share a sparsity pattern run in lockstep on the host, which must change nothing."""
 
 import numpy as np
+import pytest
 
 import ipusim
 from ipusim.dsl import In, Out, Program, codelet, counts, float32, output, tensor, twofloat32, worker_range
@@ -56,3 +57,34 @@ def test_twofloat32_keeps_both_words_of_every_tile():
         output("y", y)
     expected = (values * np.take_along_axis(x, columns, axis=1)).reshape(-1, PER_ROW).sum(axis=1)
     np.testing.assert_allclose(ipusim.run(program)["y"], expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("place", ["before the loop", "in the loop", "in a function"])
+def test_coefficients_are_shared_only_while_they_are_equal(place):
+    """All tiles begin with the same values. Each change adds `step`, which differs from run to run."""
+    rng = np.random.default_rng(2)
+    x = rng.integers(-9, 9, (TILES, ROWS)).astype(np.float32)
+    first = np.tile(rng.integers(-9, 9, ROWS * PER_ROW), (TILES, 1)).astype(np.float32)
+    columns = np.tile(rng.integers(0, ROWS, ROWS * PER_ROW, np.int32), (TILES, 1))
+    with Program(TILES) as program:
+        step, values, y = spread(np.zeros_like(first)), spread(first), spread(np.zeros_like(x))
+        operands = spread(x), values, spread(columns), spread(STARTS)
+        multiply = ipusim.function(lambda: sparse_product(y, *operands))
+        if place == "before the loop":
+            values += step
+        if place == "in a function":
+            multiply()
+            values += step
+        with ipusim.repeat(2) as turn:
+            if place == "in the loop":
+                values += step * turn.astype(float32)
+            multiply()
+        output("y", y)
+
+    one_tile = np.zeros_like(first)
+    one_tile[37, 5] = 1
+    with ipusim.Session(program) as session:
+        for change in (np.ones_like(first), one_tile, rng.integers(-9, 9, first.shape), np.zeros_like(first)):
+            session.write(step, change.reshape(-1))
+            expected = ((first + change) * np.take_along_axis(x, columns, axis=1)).reshape(-1, PER_ROW).sum(axis=1)
+            np.testing.assert_array_equal(session.run()["y"], expected)

@@ -95,6 +95,10 @@ class LlvmBackend(Backend):
         for codelet in self._codelets.values():
             codelet.forget(variable)
 
+    def restart(self) -> None:
+        for codelet in self._codelets.values():
+            codelet.restart()
+
     def _elements_of(self, blocks: np.ndarray) -> np.ndarray:
         """A row (source position, target position) for each element. The block (4, 9, 2) gives (4, 9) and (5, 10)."""
         if id(blocks) not in self._elements:

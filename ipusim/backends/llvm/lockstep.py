@@ -2,9 +2,11 @@
 
 The team's own arrays are interleaved into scratch memory, element by element, and the results are spread back
 afterwards. In between, one index load and one branch serve all its tiles. No tile's arithmetic changes.
+
+Where the tiles' coefficients are equal too, the first tile's serve them all, and only the vectors are interleaved.
 """
 
-from collections.abc import Callable
+from collections.abc import Collection
 
 import numpy as np
 
@@ -22,8 +24,9 @@ from ipusim.ir.layout import expand_ranges, offsets_of
 
 # Fewer tiles than this run faster one by one than in a team whose other lanes are wasted.
 _MIN_TEAM = 3
-# The cache lines that each pass over a sparse row prefetches for the next team.
+# The cache lines that each pass over a sparse row prefetches for the next team: with its coefficients, and without.
 _BURST = 6
+_BURST_OF_VECTORS = 1
 # Three rounds of shuffles transpose 8 by 8 numbers: the distance between the vectors paired, and the two results.
 _ROUNDS = (
     (1, (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
@@ -51,17 +54,9 @@ def form_teams(models: np.ndarray) -> np.ndarray:
     return np.asarray(teams[np.argsort(teams[:, 0])])
 
 
-def team_writer(kernel: Kernel, split: Rehearsed, workers: int) -> Callable[[], Module] | None:
-    """What writes the form of a kernel that runs teams: its launch lists their tiles, and its tally is scratch memory.
-
-    None unless the kernel follows index arrays, and does only arithmetic that fits lanes on its tiles' own data.
-    """
-    statements = list(code.walk(split.performance))
-    # These are equal on all tiles of a team, so the first tile's copy serves them all.
-    shared = {buffer for buffer in kernel.buffers if buffer.id in split.reads or buffer.kind == "replicated"}
-    used = {statement.buffer for statement in statements if isinstance(statement, Load | Store)}
-    own = [buffer for buffer in kernel.buffers if buffer in used - shared]
-    lanes = changing_registers(statements, shared)
+def suits_teams(kernel: Kernel, split: Rehearsed) -> bool:
+    """Whether a kernel follows index arrays, and does only arithmetic that fits lanes on its tiles' own data."""
+    own, lanes = _own_data(kernel, split, split.reads)
 
     def suits(statement: code.Statement) -> bool:
         if isinstance(statement, Op):
@@ -69,10 +64,27 @@ def team_writer(kernel: Kernel, split: Rehearsed, workers: int) -> Callable[[], 
         return not isinstance(statement, code.Check | code.MatrixMultiply | code.Clear)
 
     if not split.reads or not own:
-        return None
-    if not all(buffer.dtype in WORDS for buffer in own) or not all(map(suits, statements)):
-        return None
-    return lambda: _TeamFunction(kernel.buffers, own, lanes).module(serialize(split.performance, workers))
+        return False
+    return all(buffer.dtype in WORDS for buffer in own) and all(map(suits, code.walk(split.performance)))
+
+
+def write_team_module(kernel: Kernel, split: Rehearsed, workers: int, equal: Collection[int]) -> Module:
+    """The form of a kernel that runs teams whose tiles have the arguments `equal` in common.
+
+    Its launch lists their tiles, and its tally is scratch memory.
+    """
+    own, lanes = _own_data(kernel, split, equal)
+    burst = _BURST if set(equal) <= set(split.reads) else _BURST_OF_VECTORS
+    return _TeamFunction(kernel.buffers, own, lanes, burst).module(serialize(split.performance, workers))
+
+
+def _own_data(kernel: Kernel, split: Rehearsed, equal: Collection[int]) -> tuple[list[Buffer], set[Reg]]:
+    """The arrays and the registers that differ between the tiles of a team."""
+    statements = list(code.walk(split.performance))
+    shared = {buffer for buffer in kernel.buffers if buffer.id in equal or buffer.kind == "replicated"}
+    used = {statement.buffer for statement in statements if isinstance(statement, Load | Store)}
+    own = [buffer for buffer in kernel.buffers if buffer in used - shared]
+    return own, changing_registers(statements, shared)
 
 
 def scratch_bytes(launch: Launch) -> int:
@@ -85,8 +97,8 @@ def scratch_bytes(launch: Launch) -> int:
 class _TeamFunction(LaneFunction):
     """The writer of a team's kernel. The `own` arrays differ between tiles, and are arrays of vectors here."""
 
-    def __init__(self, buffers: tuple[Buffer, ...], own: list[Buffer], lanes: set[Reg]) -> None:
-        super().__init__(buffers, _BURST, lanes)
+    def __init__(self, buffers: tuple[Buffer, ...], own: list[Buffer], lanes: set[Reg], burst: int) -> None:
+        super().__init__(buffers, burst, lanes)
         self.own = own
 
     def write_entry(self, body: Block, counters: int) -> None:
