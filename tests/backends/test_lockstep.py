@@ -68,7 +68,7 @@ def test_coefficients_are_shared_only_while_they_are_equal(place):
     columns = np.tile(rng.integers(0, ROWS, ROWS * PER_ROW, np.int32), (TILES, 1))
     with Program(TILES) as program:
         step, values, y = spread(np.zeros_like(first)), spread(first), spread(np.zeros_like(x))
-        operands = spread(x), values, spread(columns), spread(STARTS)
+        operands = ipusim.input("x", x.size, mapping=counts([ROWS] * TILES)), values, spread(columns), spread(STARTS)
         multiply = ipusim.function(lambda: sparse_product(y, *operands))
         if place == "before the loop":
             values += step
@@ -87,4 +87,4 @@ def test_coefficients_are_shared_only_while_they_are_equal(place):
         for change in (np.ones_like(first), one_tile, rng.integers(-9, 9, first.shape), np.zeros_like(first)):
             session.write(step, change.reshape(-1))
             expected = ((first + change) * np.take_along_axis(x, columns, axis=1)).reshape(-1, PER_ROW).sum(axis=1)
-            np.testing.assert_array_equal(session.run()["y"], expected)
+            np.testing.assert_array_equal(session.run({"x": x.reshape(-1)})["y"], expected)
