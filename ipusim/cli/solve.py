@@ -54,10 +54,12 @@ def solve(
 
     Exit status: 0 done; 1 the run failed; 2 bad input, or it does not fit; 3 the tolerance was not met.
     """
+    from ipusim.cli.allocator import reuse_freed_memory
     from ipusim.cli.solve_display import live_progress, print_summary
     from ipusim.solvers import PreparedSolver
     from ipusim.solvers.files import check_vector_path, write_vector
 
+    reuse_freed_memory()
     if solution is not None:
         check_vector_path(solution)
     load_plugins(plugins)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 
@@ -63,7 +64,10 @@ class TileGroup:
         machine = self._executable.machine
         self._backend = make_backend(options["backend"], machine, options["checks"], assignment.threads)
         self._sram = Sram(self._executable, assignment.tiles)
-        self._claimed = False
+        # Beside other groups, memory is claimed only once the run begins. Alone, a spare core does it meanwhile.
+        self._claiming = Thread(target=self._sram.claim, name="ipusim memory", daemon=True)
+        if assignment.threads > 1:
+            self._claiming.start()
         self._tables = Tables()
         self._brake = Brake()
         # The window that is running, or that ran last: its first superstep, and the table of each that is complete.
@@ -83,9 +87,9 @@ class TileGroup:
         self._backend.finish_compiling(assignment.number)
 
     def restart(self) -> None:
-        if not self._claimed:
-            self._sram.claim()
-            self._claimed = True
+        if self._claiming.ident is None:
+            self._claiming.start()
+        self._claiming.join()
         self._brake.reset()
         self._backend.restart()
         self._first = 0
