@@ -1,5 +1,7 @@
 """One tile group whose calls are shared among threads."""
 
+from multiprocessing import get_context
+
 import pytest
 from harness import assert_same_bits
 
@@ -25,3 +27,17 @@ def test_threads_change_no_bit_and_no_cycle(A, monkeypatch):
     assert strides >= ({1, 8} if isinstance(A, Poisson) else {1})
     assert_same_bits(shared.x, alone.x)
     assert shared.cycles == alone.cycles
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_does_not_wait_for_the_threads_of_its_parent():
+    chains = threads.ThreadedChains(2)
+
+    def use_a_thread():
+        chains._pool().submit(int).result(timeout=10)
+
+    use_a_thread()
+    child = get_context("fork").Process(target=use_a_thread)
+    child.start()
+    child.join()
+    assert child.exitcode == 0

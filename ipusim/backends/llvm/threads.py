@@ -1,6 +1,7 @@
 """Shares long native calls among threads, so that one tile group can use all cores of its host."""
 
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -15,7 +16,7 @@ class ThreadedChains:
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
-        self._pool = ThreadPoolExecutor(threads - 1, "ipusim kernel")
+        self._pools: dict[int, ThreadPoolExecutor] = {}
 
     def chain(self, calls: Sequence[NativeCall]) -> Callable[[], None]:
         steps: list[Callable[[], None]] = []
@@ -31,6 +32,13 @@ class ThreadedChains:
 
         return in_turn
 
+    def _pool(self) -> ThreadPoolExecutor:
+        """A forked process needs its own, since it has none of its parent's threads."""
+        process = os.getpid()
+        if process not in self._pools:
+            self._pools[process] = ThreadPoolExecutor(self._threads - 1, "ipusim kernel")
+        return self._pools[process]
+
     def _parts(self, call: NativeCall) -> int:
         return min(self._threads, call.divisible_bytes // _BYTES_PER_THREAD, (call.last - call.first) // call.stride)
 
@@ -38,7 +46,7 @@ class ThreadedChains:
         own, *others = (chain([part]) for part in call.divided(self._parts(call)))
 
         def run() -> None:
-            futures = [self._pool.submit(other) for other in others]
+            futures = [self._pool().submit(other) for other in others]
             try:
                 own()
             finally:
