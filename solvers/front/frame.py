@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ipusim.dsl import Tensor, float32, int32, norm, scalar, tensor
+from ipusim.dsl import Tensor, float32, float64, int32, norm, scalar, tensor
 from ipusim.ir.types import promote
 
 from ..config import RunConfig
@@ -75,7 +75,9 @@ class Frame:
 
     def largest_term(self, x: Tensor) -> Tensor | float:
         """About the largest product in A x, where that is known."""
-        return 0.0 if self._column_sizes is None else np.abs(cast(x, float32) * self._column_sizes).max()
+        if self._column_sizes is None:
+            return 0.0
+        return np.abs(cast(x, float64 if x.dtype == float64 else float32) * self._column_sizes).max()
 
     def pose(self, b: Vector, x0: Vector | None, nest: Nest, first_column: int) -> Posed:
         copy = self.copy

@@ -15,7 +15,7 @@ from ipusim.ir.types import promote
 from ipusim.options import Place
 
 from ..config import ConfigLike, RunConfig, load_config, with_limits
-from ..methods.context import Context
+from ..methods.context import Context, Lane
 from ..methods.nest import Nest, has_plug_in
 from ..methods.status import Status
 from ..operators.base import LinearMap
@@ -49,7 +49,7 @@ class TracedSolver:
     After a solve, these replicated scalars hold its outcome, and can steer `if_` and `while_`:
 
     - `converged`: whether b - A x, computed again on the tiles, meets the tolerance. That is before x is rounded to
-      the type of b.
+      the type of b, whose range must hold x.
     - `status`: a `Status`, as an integer.
     - `iterations` of the outermost solver, and `krylov_iterations` of all Krylov methods.
     - `residual`: relative to b. It is NaN for a method that computes none.
@@ -114,19 +114,33 @@ class TracedSolver:
         x[...] = 0 if posed.x0 is None else posed.x0
         nest.solve(x, cast(posed.b, nest.rhs_type), x0 is None, posed.lanes)
         solution = self._projections.shortest(posed.solution(cast(x, promote(given_type, float32))))
-        for lane, column in zip(posed.lanes, parts(solution), strict=True):
+        for lane, column, side in zip(posed.lanes, parts(solution), parts(b), strict=True):
             outcome = lane.outcome
             assert outcome
-            # Where x is so large that rounding hides the residual, a small one proves nothing.
-            noise = _ROUNDING[nest.rhs_type] * self._frame.largest_term(column) * lane.unit
-            is_doubtful = (outcome.status == int(Status.CONVERGED)) & (noise > outcome.target)
-            status = choose(is_doubtful, int(Status.STAGNATED), outcome.status)
-            status = choose(nest.context.halted, int(Status.ZERO_PIVOT), status)
+            status = choose(nest.context.halted, int(Status.ZERO_PIVOT), self._checked_status(lane, column, side))
             converged = (status == int(Status.CONVERGED)) & (nest.goal is not None)
             self.columns.append(
                 Ending(converged, status, outcome.iterations, outcome.krylov_iterations, outcome.residual)
             )
         return joined([cast(column, given_type) for column in parts(solution)])
+
+    def _checked_status(self, lane: Lane, x: Tensor, b: Tensor) -> Tensor:
+        """The solver's status, unless it has converged on a scaled system and that says too little of x and b."""
+        outcome = lane.outcome
+        assert outcome
+        size_type = float64 if b.dtype == float64 else float32
+        limits = np.finfo(float32 if b.dtype == twofloat32 else b.dtype)
+        largest = np.abs(cast(x, size_type)).max()
+        has_load = np.abs(cast(b, size_type)).max() > 0
+        # Where x is so large that rounding hides the residual, a small one proves nothing.
+        noise = _ROUNDING[self._nest.rhs_type] * self._frame.largest_term(x) * lane.unit
+        x_has_vanished = (outcome.iterations > 0) & (largest < float(limits.smallest_normal))
+        b_has_vanished = outcome.target == 0
+        is_doubtful = (noise > outcome.target) | (has_load & (x_has_vanished | b_has_vanished))
+        status = choose(is_doubtful, int(Status.STAGNATED), int(Status.CONVERGED))
+        status = choose(largest <= float(limits.max), status, int(Status.NON_FINITE_VALUE))
+        checked: Tensor = choose(outcome.status == int(Status.CONVERGED), status, outcome.status)
+        return checked
 
     def _repeat_on_host(self) -> None:
         # Not only those that have been changed so far: in a loop, a change may be traced after this.

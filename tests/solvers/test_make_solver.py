@@ -151,3 +151,17 @@ def test_a_host_set_up_sees_changes_that_come_later_in_the_loop(diffusion):
         return ipu.run(program).records["iterations"]
 
     assert iterations(set_up_first=True) == iterations(set_up_first=False)
+
+
+@pytest.mark.parametrize(
+    ("matrix_scale", "scale", "dtype", "status"),
+    [
+        (1, 1e-41, ipu.float32, Status.STAGNATED),
+        (1e30, 1e-20, ipu.float32, Status.STAGNATED),
+        (1e-3, 1e3, ipu.float16, Status.NON_FINITE_VALUE),
+        (1e-30, 1e20, ipu.float64, Status.CONVERGED),
+    ],
+)
+def test_convergence_needs_b_and_x_in_the_range_of_their_type(matrix_scale, scale, dtype, status, diffusion):
+    result = solved(matrix_scale * diffusion, scale * B.astype(float), "mpir-cg", dtype=dtype)
+    assert result["status"] == status and result["converged"] == (status == Status.CONVERGED)
