@@ -15,7 +15,7 @@ from ipusim.ir.types import DTypeLike, as_dtype
 
 from ..files import as_matrix, as_vector, as_vectors, read_vectors
 from ..problems.scaling import MatrixUnits, Scaling, VectorUnits
-from ..problems.sources import HostMatrix, MatrixLike, host_matrix, on_pattern, with_values
+from ..problems.sources import HostMatrix, MatrixLike, host_matrix, on_pattern, rows_without_diagonal, with_values
 from ..tiling.distribution import Distribution
 from ..tiling.patterns import Patterns, Values
 from ..tiling.tiled import TiledCsr, TiledMatrix, TiledPoisson, as_partition, place, place_like
@@ -209,11 +209,21 @@ class Matrix(Structure):
                 f"{host.matrix.nnz:,} stored values, not {values!r:.60}."
             )
         entries.require_patterns(values, self.patterns)
-        self.storage.set(*values.parts)
+        diagonal, local, boundary = values.parts
+        if (missing := rows_without_diagonal(host.matrix)).any():
+            # Each row has room for a diagonal entry, but one that is not in the pattern must stay 0.
+            diagonal = np.where(
+                self.indices(self.patterns.per_row(missing[self.distribution.order]), "gaps"), 0, diagonal
+            )
+        self.storage.set(diagonal, local, boundary)
 
     def set_diagonal(self, diagonal: Tensor) -> None:
         """Change the diagonal on the tiles to this vector, as `set_entries` changes all values."""
-        self._writable_host()
+        if (missing := rows_without_diagonal(self._writable_host().matrix)).any():
+            raise refuse_caller(
+                f"'{self.name}' stores no diagonal entry in row {missing.argmax()} (counting from 0), and its pattern "
+                "is fixed. Store zeros there in the host's matrix, as SciPy's A.setdiag(A.diagonal()) does."
+            )
         self.storage.set(self._one_vector(diagonal))
 
     # The host's side
@@ -291,10 +301,9 @@ class Matrix(Structure):
         tiled = place_like(own.matrix.T.tocsr(), own)
         transposed = self._beside(f"{self.name}.T", tiled, self.changeable)
         transposed._transpose = self
-        transposed.storage.is_derived = True
         # Its indices take memory, so a matrix that never changes has none.
         transposer = functools.cache(lambda: Transposer(own, tiled, transposed))
-        self.storage.add_follower(lambda values: transposed.storage.set(*transposer()(values).parts))
+        transposed.storage.follow(self.storage, lambda values: transposed.storage.set(*transposer()(values).parts))
         return transposed
 
     def _changeable_host(self) -> TiledCsr:

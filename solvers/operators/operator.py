@@ -1,7 +1,7 @@
 """A linear map that is given by a function, with no stored entries."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ipusim.ir.types import DTypeLike, as_dtype
 
 from .base import AnyVector, LinearMap
 from .columns import Vector, cast, each, parts
+from .tracing import watched_call
 
 Product = Callable[[Tensor], Tensor]
 
@@ -103,7 +104,12 @@ class Operator(LinearMap):
         raise AttributeError(f"an Operator has no attribute '{name}'")
 
     def _times(self, v: Tensor) -> Tensor:
-        result: Any = self._product(v.reshape(self._like.shape))
+        result, changes_v = watched_call(self._product, v.reshape(self._like.shape))
+        if changes_v:
+            raise refuse_caller(
+                f"the function of the Operator '{self.name}' changes its argument, which the solver still needs. "
+                "Change a .copy() of it instead."
+            )
         if not isinstance(result, Tensor) or result.shape != self._like.shape:
             found = f"shape {result.shape}" if isinstance(result, Tensor) else type(result).__name__
             raise refuse_caller(

@@ -35,7 +35,7 @@ class ScaledCopy:
         self.row_factors, self.column_factors = (
             tensor(factors, dtype, A.mapping, f"{A.name} scaling", persistent=True) for factors in self._factors()
         )
-        A.storage.add_follower(self._follow)
+        self.matrix.storage.follow(A.storage, self._follow)
 
     def right_hand_side(self, b: Vector) -> Any:
         return each(self._permuted, b) * self.row_factors

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from ipusim.dsl import DType, Source, Tensor, float16, float32, float64, twofloat32
 from ipusim.dsl.library import refuse_caller, reset_for_each_run
+from ipusim.dsl.program import Block
 from ipusim.ir.sources import Ragged
 
 from ..tiling.patterns import Values
 from .entries import Entries
 from .structure import Structure
+from .tracing import innermost_block
 
 Updates = Iterator[tuple[Tensor, ArrayLike | Source]]
 """Tensors with the new data that they are to get."""
@@ -41,8 +43,11 @@ class Storage:
         self.changed = False
         self.is_derived = False
         self._followers: list[Callable[[Entries], None]] = []
+        self._catch_up: tuple[Block, Callable[[], None]] | None = None
 
     def get(self, dtype: DType) -> ValueTensors:
+        if self._catch_up and self._catch_up[0].closed:
+            self._catch_up_with(self._catch_up[1])
         if self._is_float32 and dtype != float16:
             dtype = float32
         if dtype not in self._copies and self.changed:
@@ -78,11 +83,17 @@ class Storage:
         for follow in self._followers:
             follow(self.entries(self.widest))
 
-    def add_follower(self, follow: Callable[[Entries], None]) -> None:
-        """Have a derived matrix given all the entries after each change, and now if there has been one."""
-        self._followers.append(follow)
-        if self.changed:
-            follow(self.entries(self.widest))
+    def follow(self, source: "Storage", take: Callable[[Entries], None]) -> None:
+        """Have `take` given all the source's entries after each change to them, and now if there has been one."""
+        self.is_derived = True
+        source._followers.append(take)
+        if source.changed:
+            self._catch_up_with(lambda: take(source.entries(source.widest)))
+
+    def _catch_up_with(self, take: Callable[[], None]) -> None:
+        """A branch or a loop may never run, so the first use after the present block has to catch up again."""
+        self._catch_up = innermost_block(), take
+        take()
 
     def _expect_changes(self, dtype: DType) -> None:
         """Make the copies that later solvers may want, while the host's values are still the right ones."""

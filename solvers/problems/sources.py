@@ -88,6 +88,11 @@ def rows_of_entries(A: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(A.shape[0]), np.diff(A.indptr))
 
 
+def rows_without_diagonal(A: sparse.csr_array) -> np.ndarray:
+    """Whether each row's diagonal entry is missing from the pattern. A stored zero is not."""
+    return np.asarray(with_values(A, np.ones(A.nnz, np.int8)).diagonal() == 0)
+
+
 def with_values(A: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
     """A matrix that stores the positions of A, with these values."""
     return sparse.csr_array((values, A.indices, A.indptr), shape=A.shape)

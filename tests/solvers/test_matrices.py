@@ -1,5 +1,7 @@
 """Matrices and operators inside a program."""
 
+import operator
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -78,6 +80,37 @@ def test_values_change_on_the_tiles_and_the_transpose_follows(one_way):
                 np.testing.assert_allclose(result[name], expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_transpose_that_is_first_used_in_a_branch_has_the_new_values_after_it(taken, convection):
+    def build():
+        A = Matrix.from_host(convection)
+        v = A.distribute(V)
+        A.set_entries(2 * A.entries())
+        with ipu.if_(ipu.scalar(taken)):
+            transposed = A.T
+        return {"y": A.collect(transposed @ v)}
+
+    np.testing.assert_allclose(outputs(build)["y"], 2 * V @ convection, atol=1e-4)
+
+
+def test_a_diagonal_entry_outside_the_pattern_cannot_be_set(one_way):
+    filled = one_way.copy()
+    filled.setdiag(filled.diagonal())
+
+    def build():
+        A = Matrix.from_host(one_way)
+        B = Matrix.from_host(filled, like=A)
+        with pytest.raises(ipu.TraceError, match="no diagonal entry in row 3"):
+            A.set_diagonal(A.distribute(1))
+        B.set_diagonal(B.distribute(1))
+        A.set_entries(A.entries() + 1)
+        return {"y": A.collect(A @ A.distribute(V)), "diagonal": B.diagonal()}
+
+    result = outputs(build)
+    np.testing.assert_allclose(result["y"], (one_way + (one_way != 0)) @ V, atol=1e-4)
+    assert (result["diagonal"] == 1).all()
+
+
 def test_an_operator_has_products_and_names_what_it_lacks(convection):
     def build():
         A = Matrix.from_host(convection)
@@ -87,6 +120,8 @@ def test_an_operator_has_products_and_names_what_it_lacks(convection):
             squared.diagonal()
         with pytest.raises(ipu.TraceError, match="must return a tensor of shape"):
             Operator(lambda w: w.sum(), like=v) @ v
+        with pytest.raises(ipu.TraceError, match="changes its argument"):
+            Operator(lambda w: operator.imul(w, 2), like=v) @ v.copy()
         return {"y": A.collect(squared @ v), "z": A.collect(squared.T @ v)}
 
     result = outputs(build)
