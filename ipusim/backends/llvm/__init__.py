@@ -19,7 +19,7 @@ import numpy as np
 
 from ipusim.backends.fused_work import fused_work
 from ipusim.backends.interface import Action, Backend, Launch, Prepared
-from ipusim.backends.llvm.ahead import Compilers
+from ipusim.backends.llvm.ahead import shared_compilers
 from ipusim.backends.llvm.calls import NativeCall, NativeKernel, action_address, call_action, chain
 from ipusim.backends.llvm.codelets import NativeCodelet, compile_codelet
 from ipusim.backends.llvm.jit import is_compiled
@@ -40,7 +40,7 @@ class LlvmBackend(Backend):
 
     def __init__(self, machine: Machine, threads: int = 1) -> None:
         super().__init__(machine)
-        self._compilers = Compilers(threads - 1) if threads > 1 else None
+        self._compilers = shared_compilers(threads - 1) if threads > 1 else None
         self._loads: list[Callable[[], object]] = []
         self._chain = ThreadedChains(threads).chain if threads > 1 else chain
         # By the kernel's id, and which of its arguments are constant.

@@ -1,6 +1,8 @@
 """Compiles kernels in other processes, while this one writes the next and then compiles some itself."""
 
 import contextlib
+import functools
+import os
 import queue
 import subprocess
 import sys
@@ -12,7 +14,7 @@ from ipusim.backends.llvm import emitter
 
 # A process takes as long to start as this many kernels take to compile.
 _KERNELS_PER_PROCESS = 3
-_IDLE_SECONDS = 1
+_IDLE_SECONDS = 3
 
 _Job = tuple[bytes, Future[bytes]]
 
@@ -34,6 +36,16 @@ class Compilers:
             self._threads.append(threading.Thread(target=_work, args=[self._jobs], name="ipusim compiler", daemon=True))
             self._threads[-1].start()
         return lambda: b"" if future.cancel() else future.result()
+
+
+def shared_compilers(most: int) -> Compilers:
+    """Programs that follow each other find the processes still running. A forked child has its own."""
+    return _compilers_of(os.getpid(), most)
+
+
+@functools.cache
+def _compilers_of(process: int, most: int) -> Compilers:
+    return Compilers(most)
 
 
 def _work(jobs: "queue.LifoQueue[_Job]") -> None:
