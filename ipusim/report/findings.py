@@ -57,12 +57,29 @@ def highlights(record: Record) -> list[str]:
         found.append(f"{sentence}.")
     line = views.by_line(record)[0]
     found.append(f"The costliest line, {line['file']}:{line['line']}, takes {line['cycles'] / total:.1%}.")
+    if superstep := costliest_superstep(record):
+        found.append(f"The costliest superstep is {superstep}.")
     if shares := _busy_and_waiting(record):
         busy, waiting = shares
         found.append(
             f"The average tile computes for {busy:.1%} of the run, and waits for slower ones for {waiting:.1%}."
         )
     return found
+
+
+def costliest_superstep(record: Record) -> str:
+    """The first of the costliest in the timeline, by the number that `--step` takes. Empty if there is none."""
+    steps = record["steps"].to_pylist()
+    supersteps = [row for row in record["timeline"].to_pylist() if steps[row["step"]]["kind"] == "superstep"]
+    if not supersteps:
+        return ""
+    cycles = [sum(row[column] for column in views.CYCLE_COLUMNS) for row in supersteps]
+    most = max(cycles)
+    costliest = supersteps[cycles.index(most)]
+    step = steps[costliest["step"]]
+    among = f" among the first {len(supersteps):,}" if len(supersteps) < record.summary["supersteps"] else ""
+    stage = f" in {stage_name(step['stage'])}" if step["stage"] else ""
+    return f"number {costliest['superstep']}{among}: {step['name']}{stage}, {most:,} cycles"
 
 
 def tolerances(solver: dict[str, Any] | None) -> dict[str, float]:

@@ -111,6 +111,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         facts.append(("Likely range", str(likely)))
     if summary["cycles"]:
         facts.append(("Spent on", views.phase_shares(record)))
+    if superstep := findings.costliest_superstep(record):
+        facts.append(("Costliest superstep", superstep))
     facts.append(("Fullest tile", fullest_tile(record)))
     if "host_seconds" in summary:
         times = [f"{phase} {seconds:.2f} s" for phase, seconds in summary["host_seconds"].items()]

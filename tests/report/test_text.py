@@ -1,5 +1,7 @@
 """What the text and the top of the page say about a run, and about two."""
 
+import re
+
 import numpy as np
 import pytest
 from release.command import ipusim
@@ -36,6 +38,24 @@ def test_an_uneven_load_is_named(tmp_path):
         ipu.output("y", x * x + 1)
     ipu.run(program, record=tmp_path)
     assert "The load is uneven" in top(Record.load(tmp_path))
+
+
+def test_the_costliest_superstep_has_the_number_at_which_a_session_reaches_it(tmp_path):
+    with ipu.Program(2) as program:
+        small, large = ipu.tensor(np.ones(8, np.float32)), ipu.tensor(np.ones(9000, np.float32), name="large")
+        with ipu.repeat(3):
+            small += small.max()
+        with ipu.stage("heavy"):
+            large /= small.max()
+        ipu.output("large", large)
+    ipu.run(program, record=tmp_path)
+    number = int(re.search(r"Costliest superstep +number (\d+): .* in heavy", top(Record.load(tmp_path)))[1])
+    with ipu.Session(program) as session:
+        session.start()
+        session.step(number)
+        assert session.read(large)[0] == 1
+        session.step()
+        assert session.read(large)[0] == 1 / 8
 
 
 def test_the_timeline_and_the_table_charge_each_stage_alike(solved):
