@@ -1,5 +1,6 @@
 """A session's checkpoints: when one is due, what goes into it, and which run goes on from a stored one."""
 
+import errno
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -35,6 +36,7 @@ from ipusim.runtime.store import Piece, bounded
 DEFAULT_SECONDS = 60.0
 # More initial data than this is written once for the run, in a file beside the checkpoints.
 MAX_INCLUDED_BYTES = 1 << 24
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Checkpoints:
@@ -164,7 +166,9 @@ class Checkpoints:
         folder = directory.new_parts_folder()
         try:
             return engine.ask("save checkpoint", lambda controller: controller.crew.save(ids, folder))
-        except (FileNotFoundError, PermissionError):
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise  # The driver would find none either.
             log.info("Not all nodes can write to %s, so checkpoints pass through the driver.", directory.path)
             self._nodes_share_directory = False
             return []

@@ -1,6 +1,8 @@
 """A team of nodes ends each window together, however it is cut short, and waits for no member for ever."""
 
+import errno
 import itertools
+import os
 from concurrent.futures import Future
 from types import SimpleNamespace
 from unittest import mock
@@ -81,13 +83,21 @@ def test_a_codelets_error_ends_the_waits_of_all_other_groups(monkeypatch, tile, 
         ipu.run(program)
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_a_checkpoint_is_written_by_the_nodes_or_else_by_the_driver(tmp_path, monkeypatch, shared):
-    def write_as_node_sees_it(folder, tiles, parts):
-        on_second_node = tiles.start == 8
-        return write_part_file(tmp_path / "absent" if on_second_node and not shared else folder, tiles, parts)
+def fail_to_save_on_second_node(monkeypatch, codes):
+    """Its attempts fail with these error numbers in turn, and succeed once they have run out."""
 
-    monkeypatch.setattr(group, "write_part_file", write_as_node_sees_it)
+    def write(folder, tiles, parts):
+        if tiles.start == 8 and (code := next(codes, None)):
+            raise OSError(code, os.strerror(code))
+        return write_part_file(folder, tiles, parts)
+
+    monkeypatch.setattr(group, "write_part_file", write)
+
+
+@pytest.mark.parametrize("code", [None, errno.ENOENT, errno.EROFS], ids=["shared", "absent", "read-only"])
+def test_a_checkpoint_is_written_by_the_nodes_or_else_by_the_driver(tmp_path, monkeypatch, code):
+    fail_to_save_on_second_node(monkeypatch, itertools.repeat(code))
+    shared = code is None
     busy = busy_program(2)
     with printed() as lines:
         expected = ipu.run(busy.program, busy.inputs)
@@ -99,6 +109,18 @@ def test_a_checkpoint_is_written_by_the_nodes_or_else_by_the_driver(tmp_path, mo
         with threaded_nodes([1, 1, 3]):
             assert_same_result(ipu.run(busy.program, busy.inputs, resume=tmp_path), expected)
     assert sum("pass through the driver" in line for line in lines) == (not shared)
+
+
+def test_the_nodes_go_on_saving_after_their_disk_was_full(tmp_path, monkeypatch):
+    busy = busy_program(2)
+    options = {"checkpoint": tmp_path, "checkpoint_every": 0}
+    with printed() as lines, threaded_nodes([2, 1]), ipu.Session(busy.program, **options) as session:
+        session.start(busy.inputs)
+        fail_to_save_on_second_node(monkeypatch, iter([errno.ENOSPC]))
+        session.step(2)
+        session.step(2)
+    assert sum("No space left" in line for line in lines) == 1
+    assert len(list(tmp_path.glob("parts-*/*"))) == 3
 
 
 class Pinged(SimpleNamespace):
