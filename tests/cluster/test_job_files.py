@@ -24,6 +24,7 @@ from ipusim.cluster.jobs import bundle as bundles
 from ipusim.cluster.jobs import entry
 from ipusim.cluster.jobs.bundle import script_bundle
 from ipusim.cluster.jobs.client import Job, Jobs
+from ipusim.cluster.jobs.dashboard import Dashboard
 from ipusim.cluster.startup import address
 from ipusim.errors import InputError, RunError
 from ipusim.runtime.records import Record
@@ -94,6 +95,12 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content[:100] if name in self.server.break_off else content)
         self.server.break_off.discard(name)
+
+    def do_PUT(self):
+        if "upload" not in self.server.break_off:
+            self.server.upload = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
 
     def log_message(self, *_):
         pass
@@ -245,6 +252,19 @@ def test_results_come_compressed_in_parts_and_a_broken_part_is_fetched_again(clu
     Jobs(cluster.url, lambda _, total: totals.append(total) or nullcontext(steps.append)).fetch(job, Path())
     assert Path("big").read_bytes() == random.Random(0).randbytes(3_000_000) + bytes(9_000_000)
     assert not cluster.break_off and [sum(steps)] == totals and totals[0] < 3_200_000
+
+
+def test_an_upload_goes_in_chunks_and_one_that_breaks_off_says_so(cluster):
+    """A socket's time limit is for one call, so the limit on silence would otherwise hold for the whole upload."""
+    Path("job.zip").write_bytes(content := random.Random(0).randbytes(1_000_000))
+    dashboard = Dashboard(cluster.url)
+    steps = []
+    dashboard.upload_package(Path("job.zip"), "name", steps.append)
+    assert cluster.upload == content
+    assert sum(steps) == len(content) and max(steps) < 100_000
+    cluster.break_off.add("upload")
+    with pytest.raises(RunError, match="The connection to the Ray dashboard .* broke off"):
+        dashboard.upload_package(Path("job.zip"), "name", steps.append)
 
 
 def test_job_that_is_stopped_while_it_packs_still_leaves_its_results(tmp_path):
