@@ -81,7 +81,8 @@ def shortest_round_trip(network):
 
 @pytest.mark.parametrize(("count", "delay"), [(4, 0), (4, 1), (16, 0)])
 def test_many_hosts_give_the_bits_and_cycles_of_one_process(tmp_path, count, delay):
-    with Network(count, delay) as network:
+    # wirefilter can let a packet go early, so it is asked for a millisecond more than the least that must be seen.
+    with Network(count, delay + 1 if delay else 0) as network:
         # There and back, a packet crosses four links.
         assert shortest_round_trip(network) >= 4e-3 * delay
         groups, log = Solve(network, tmp_path).succeeds()
