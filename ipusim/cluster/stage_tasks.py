@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from ipusim.cluster.failures import diagnose
 from ipusim.cluster.pages import let_go_of_plasma
 from ipusim.cluster.placement import BUSY_SECONDS
 from ipusim.cluster.ray_internals import free_resources_per_node
-from ipusim.errors import LostError, RunError
+from ipusim.errors import InputError, LostError, RunError
 from ipusim.notices import log
 from ipusim.runtime.stages import Brief, Bulk, Held, StageListener, Value_co, Workers
 
@@ -22,6 +22,7 @@ from ipusim.runtime.stages import Brief, Bulk, Held, StageListener, Value_co, Wo
 RETRIES = 2
 _DEATHS = ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError
 _POLL_SECONDS = 0.2
+_CANCEL_SECONDS = 1
 # What an ended run held takes a moment to show as free.
 _SETTLE_SECONDS = 2
 
@@ -66,7 +67,14 @@ class Tasks(Workers):
     def run(
         self, name: str, work: Callable[[int], tuple[Brief, Bulk]], count: int
     ) -> tuple[list[Brief], list[Held[Bulk]]]:
-        stage = _Stage(name, self.hold(work), count, self.slots)
+        try:
+            held = self.hold(work)
+        except TypeError as error:
+            raise InputError(
+                f"The set-up stage '{name}' cannot be sent to Ray's tasks: {error.__cause__ or error}. Have your "
+                'function open its files and locks itself, or use runtime="inline".'
+            ) from None
+        stage = _Stage(name, held, count, self.slots)
         briefs: dict[int, Brief] = {}
         try:
             while len(briefs) < count:
@@ -137,7 +145,10 @@ class _Stage:
             with _diagnosed(f"The set-up task '{self._title(number)}'"):
                 try:
                     briefs[number] = ray.get(reference)
-                except _DEATHS:
+                except ray.exceptions.RayError as error:
+                    _dismiss(self.bulks[number])
+                    if not isinstance(error, _DEATHS):
+                        raise
                     self._retry(number, node)
         return briefs
 
@@ -151,8 +162,15 @@ class _Stage:
         self._queues[node].appendleft(number)
 
     def cancel(self) -> None:
+        if not self._running:
+            return
         for reference in self._running:
             ray.cancel(reference, force=True)
+        # Some may be failing just now, for the same cause as the first.
+        ray.wait(list(self._running), num_returns=len(self._running), timeout=_CANCEL_SECONDS)
+        for reference, (number, _) in self._running.items():
+            _dismiss(reference)
+            _dismiss(self.bulks[number])
 
     def _send(self, number: int, node: str) -> None:
         place = NodeAffinitySchedulingStrategy(node, soft=True)
@@ -173,6 +191,12 @@ def _call(work: Held[Callable[[int], tuple[Any, Any]]], number: int) -> Any:
     return work.get()(number)
 
 
+def _dismiss(reference: Any) -> None:
+    """Ray prints the error of a result that nobody has asked for, when that is let go."""
+    with suppress(ray.exceptions.RayError):
+        ray.get(reference, timeout=0)
+
+
 def _living_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
@@ -182,5 +206,10 @@ def _diagnosed(what: str) -> Iterator[None]:
     try:
         yield
     except ray.exceptions.RayError as error:
+        if isinstance(cause := getattr(error, "client_exc", None), ImportError):
+            raise RunError(
+                f"A set-up task cannot import what it needs: {cause}. Install that on every node, or define your "
+                'function in the main script, or use runtime="inline".'
+            ) from None
         diagnosis = diagnose(error, what)
         raise (RunError(str(diagnosis)) if isinstance(diagnosis, LostError) else diagnosis) from None

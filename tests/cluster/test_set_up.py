@@ -2,7 +2,10 @@
 
 import os
 import signal
+import sys
+import threading
 import time
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +14,7 @@ import pytest
 from cluster.three_nodes import eventually
 from harness import assert_same_bits
 
-from ipusim.errors import RunError
+from ipusim.errors import InputError, RunError
 from ipusim.solvers import Poisson, RowSource, solve
 from ipusim.solvers.problems import blocks, sources
 
@@ -98,6 +101,24 @@ def test_a_failing_function_and_an_interrupt_leave_no_task_running(nodes, tmp_pa
         with pytest.raises(KeyboardInterrupt):
             solve(RowSource(SIDE**3, endless), groups=2, on_stage=interrupt)
     eventually(lambda: not any(psutil.pid_exists(int(name)) for name in os.listdir(tmp_path)))
+
+
+@pytest.mark.ray
+def test_a_function_that_cannot_reach_the_tasks_is_explained(nodes, tmp_path):
+    lock = threading.Lock()
+    Path(tmp_path, "only_here.py").write_text(
+        "from scipy import sparse\n"
+        "def rows(start, stop):\n"
+        "    return sparse.eye_array(stop - start, 2_000_000, k=start)\n"
+    )
+    with mock.patch.object(sources, "MAX_GATHERED_ENTRIES", 0):
+        with pytest.raises(InputError, match=r"cannot be sent.*_thread.lock"):
+            solve(RowSource(SIDE**3, lambda start, stop: lock and rows_of_poisson(start, stop)), groups=2)
+        with (
+            mock.patch.object(sys, "path", [*sys.path, str(tmp_path)]),
+            pytest.raises(RunError, match="cannot import what it needs: No module named 'only_here'"),
+        ):
+            solve(RowSource(2_000_000, import_module("only_here").rows), groups=2)
 
 
 @pytest.mark.ray
