@@ -23,6 +23,7 @@ from ..config import ConfigLike, RunConfig, load_config, with_limits
 from ..methods.nest import has_plug_in
 from ..operators.columns import MAX_COLUMNS
 from ..problems.poisson import Poisson
+from ..problems.row_source import RowSource
 from ..problems.sources import HostMatrix, host_matrix
 from ..problems.traits import inspect
 from ..tiling.tiled import as_partition, check_room, least_data_bytes
@@ -126,6 +127,8 @@ class PreparedSolver:
 
     def update(self, A: Any) -> None:
         """Take new values. A may store fewer positions than the first matrix, but no others."""
+        if isinstance(A, str | os.PathLike | RowSource):
+            A, _ = user_matrix(A, self._config)
         with self._turn:
             self._form = self._form.with_values(A)
             if self._runner:

@@ -1,5 +1,7 @@
 """A large Parquet file as blocks of rows. Its records may come in any order."""
 
+import hashlib
+import os
 from functools import partial
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from .blocks import HeldBlocks, block_count, even_bounds, index_type
 # Blocks begin at multiples of about this share of the rows.
 _BUCKETS = 1 << 12
 _MAX_EMPTY_ROWS = 1_000_000
+_COMPARED_BYTES = 1 << 20
 
 
 class _Survey(NamedTuple):
@@ -54,7 +57,8 @@ def read_in_blocks(file: RowGroups, workers: Workers) -> HeldBlocks | None:
 
 def _read(file: RowGroups, cuts: np.ndarray, workers: Workers) -> tuple[list[_Survey], list[Held[Share]]]:
     """Each task reads its own row groups. For those whose node lacks the file, this process reads them in turn."""
-    found, shares = workers.run("read row groups", partial(_read_if_here, file, cuts), len(cuts) - 1)
+    work = partial(_read_if_here, file, _digest_of_end(file.path), cuts)
+    found, shares = workers.run("read row groups", work, len(cuts) - 1)
     surveys = []
     for number, survey in enumerate(found):
         if survey is None:
@@ -64,8 +68,16 @@ def _read(file: RowGroups, cuts: np.ndarray, workers: Workers) -> tuple[list[_Su
     return surveys, shares  # type: ignore[return-value]
 
 
-def _read_if_here(file: RowGroups, cuts: np.ndarray, number: int) -> tuple[_Survey | None, Share | None]:
-    return _read_groups(file, cuts, number) if file.is_here() else (None, None)
+def _read_if_here(file: RowGroups, end: bytes, cuts: np.ndarray, number: int) -> tuple[_Survey | None, Share | None]:
+    is_here = file.is_here() and _digest_of_end(file.path) == end
+    return _read_groups(file, cuts, number) if is_here else (None, None)
+
+
+def _digest_of_end(path: str) -> bytes:
+    """A node's file may have other values and the same size. Its end has the size and range of each row group."""
+    with open(path, "rb") as stream:
+        stream.seek(max(os.path.getsize(path) - _COMPARED_BYTES, 0))
+        return hashlib.sha256(stream.read()).digest()
 
 
 def _read_groups(file: RowGroups, cuts: np.ndarray, number: int) -> tuple[_Survey, Share]:

@@ -48,10 +48,12 @@ class RowSource:
         return operator.index(self.rows), operator.index(self.rows)
 
     def estimate_entries(self) -> int:
-        """From a few rows in the middle."""
+        """From a few rows in the middle. The longest of them counts only once, since it may be a dense one."""
         start = self.shape[0] // 2
         sample = self._rows(start, min(start + _PROBED_ROWS, self.shape[0]))
-        return max(sample.nnz * self.shape[0] // sample.shape[0], self.shape[0])
+        longest = int(np.diff(sample.indptr).max())
+        others = (sample.nnz - longest) * (self.shape[0] - 1) // max(sample.shape[0] - 1, 1)
+        return max(longest + others, self.shape[0])
 
     def make(self, entries: int, workers: Workers) -> HeldBlocks:
         """In as many blocks as suit about this many entries."""

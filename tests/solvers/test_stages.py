@@ -11,8 +11,8 @@ from scipy import sparse
 
 import ipusim as ipu
 from ipusim.errors import InputError
-from ipusim.runtime.stages import THREADS
-from ipusim.solvers import Matrix, Poisson, RowSource, solve
+from ipusim.runtime.stages import THREADS, Threads
+from ipusim.solvers import Matrix, Poisson, RowSource, prepare, solve
 from ipusim.solvers.files import read_matrix
 from ipusim.solvers.methods.multigrid.scalar.aggregation import aggregate
 from ipusim.solvers.methods.multigrid.scalar.level import Level
@@ -187,6 +187,38 @@ def test_a_function_and_a_file_in_blocks_solve_as_the_whole_matrix_does(config, 
 def test_what_is_wrong_with_a_function_is_named(function, message):
     with pytest.raises(InputError, match=message):
         solve(RowSource(100, function))
+
+
+def test_a_dense_row_in_the_middle_does_not_stand_for_all():
+    A = sparse.eye_array(1000, format="lil")
+    A[500] = 1
+    assert RowSource(1000, lambda start, stop: A[start:stop]).estimate_entries() == A.nnz
+
+
+def test_new_values_may_come_from_a_function_or_a_file(small_blocks, tmp_path):
+    A = diffusion_with_jumps(7)
+    doubled = RowSource(343, lambda start, stop: 2 * A[start:stop])
+    with prepare(RowSource(343, lambda start, stop: A[start:stop]), "spmv", tiles=3) as prepared:
+        for source, factor in ((doubled, 2), (write_parquet(tmp_path / "A.parquet", 3 * A), 3)):
+            prepared.update(source)
+            np.testing.assert_allclose(prepared.solve(np.eye(343)[0]).x, factor * A.toarray()[0], rtol=1e-6)
+
+
+def test_a_task_does_not_read_another_file_of_the_same_size(small_blocks, tmp_path):
+    A = Poisson(6, 6, 6).tocsr()
+    path = write_parquet(tmp_path / "A.parquet", A)
+    own = path.read_bytes()
+    other = write_parquet(tmp_path / "other.parquet", 2 * A).read_bytes()
+
+    class OnAnotherNode(Threads):
+        def run(self, name, work, count):
+            path.write_bytes(other)
+            results = super().run(name, work, count)
+            path.write_bytes(own)
+            return results
+
+    in_blocks, _ = sources.large_matrix(path, None, lambda _: OnAnotherNode())
+    assert len(other) == len(own) and (in_blocks.tocsr() != A).nnz == 0
 
 
 def test_a_function_for_more_than_the_hosts_hold_is_refused_at_once():
