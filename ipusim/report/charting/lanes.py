@@ -1,6 +1,7 @@
 """Charts of nested stages: the flame graph of a whole run, and the timeline of its supersteps."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -184,6 +185,8 @@ def _draw_blocks(axes: "Axes", blocks: Sequence[Block], unit_cycles: float, inch
     for block in blocks:
         room = int(block.cycles * inches_per_cycle / text_inches(1, 7.5)) - 1
         name = printable(block.name)
+        if len(name) > room:
+            name = re.sub(r" [\d.]+%$", "", name)  # Half a share would read as another number.
         if room >= min(len(name), 5):
             shown = name if len(name) <= room else f"{name[: room - 1]}…"
             place = block.start / unit_cycles, block.lane

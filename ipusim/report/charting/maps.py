@@ -35,7 +35,8 @@ class TileMap(Chart):
     @property
     def extreme_label(self) -> str:
         tile = int(self.values.argmax())
-        return f"{self.extreme}: tile {tile:,}, {self.scale.show(self.values[tile])}"
+        unit = f" {self.scale.label.lower()}" if self.scale.kind == "count" else ""
+        return f"{self.extreme}: tile {tile:,}, {self.scale.show(self.values[tile])}{unit}"
 
     def for_page(self) -> dict[str, Any]:
         return {
