@@ -71,7 +71,11 @@ def to_matrix(table: Table, hints: Hints) -> sparse.csr_array:
             f"Is it the matrix all the same? {settle_with('dense')}"
         )
     if triplets is None:
-        is_numbered = table.width == len(table.numbers) + 1 > 2 and _numbers_the_lines(table)
+        has_extra_column = table.width == len(table.numbers) + 1 > 2
+        if has_extra_column and table.positions[-1] > table.positions[-2] + 1:
+            readings = "a square matrix beside its right-hand side, which then needs the title b, or one wide matrix"
+            raise _ambiguous(table, readings, "dense")
+        is_numbered = has_extra_column and _numbers_the_lines(table)
         return _dense(table.without_first_column() if is_numbered else table)
     return _sparse(_without_size_line(triplets, hints), hints)
 

@@ -62,7 +62,7 @@ def _split_headings(raw_lines: list[str], name: str) -> tuple[_Lines, _Lines]:
     if has_titles and len(body) > 1 and counts_up([text for _, text in body]):
         raise InputError(
             f"{name}: under the titles {quote(headings[-1][1])}, only the row numbers are filled in. "
-            "The column of values is empty."
+            "Fill in the column of values, or remove its title."
         )
     return headings, body
 

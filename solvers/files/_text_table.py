@@ -8,7 +8,7 @@ from typing import IO
 
 from ipusim.errors import InputError
 
-from ._cells import COMMAS, Dialect, counts_up, find_dialect, is_number
+from ._cells import COMMAS, SPACES, Dialect, counts_up, find_dialect, is_number
 from ._checks import at_line
 from ._hints import Hints, settle_with
 from ._lines import read_blocks
@@ -56,7 +56,7 @@ def read_table(stream: IO[bytes], name: str, hints: Hints) -> Table:
         sizes = [parse_integer(cell, name, size_line.number) for cell in size_line.cells]
     comments = [text for number, text in sample.items() if number < body[0].number and not dialect.split(text)]
     titles = _find_titles([line.cells for line in headings], comments, body, dialect, name)
-    columns = _choose_columns(titles, body, name, hints)
+    columns = _choose_columns(titles, body, dialect, name, hints)
 
     rest = chain([b"".join(lines[body[0].number - 1 :])], blocks)
     numbers, line_of = parse_columns(rest, dialect, columns, name, body[0].number)
@@ -126,8 +126,11 @@ def _numbers_the_columns(lines: list[_Line], name: str, hints: Hints) -> bool:
         return True
     if hints & {"header", "no-header"}:
         return "header" in hints
+    counts_from_0 = len(titles) > 1 and titles[0] == "0" and counts_up(titles)
     has_corner = first.label_position is not None and len(titles) > 2 and counts_up(titles[1:])  # K,1,2,3
-    if not has_corner and (len(titles) < 2 or titles[0] != "0" or not counts_up(titles)):
+    are_labels = all(map(str.isdigit, titles)) and len(set(titles)) > 1
+    mirrors_labels = are_labels and not first.cells[0] and titles == [line.cells[0] for line in others]  # ,10,20
+    if not (counts_from_0 or has_corner or mirrors_labels):
         return False
     if all("." in cell for cell in others[0].cells):  # the values have points, and this line has none
         return True
@@ -174,11 +177,13 @@ def _lacks_title_of_labels(titles: list[str], body: list[_Line], dialect: Dialec
     return dialect.separator != COMMAS and (is_numbered or not any(map(is_number, labels)))
 
 
-def _choose_columns(titles: list[str], body: list[_Line], name: str, hints: Hints) -> Columns:
+def _choose_columns(titles: list[str], body: list[_Line], dialect: Dialect, name: str, hints: Hints) -> Columns:
     usual_width = median_high(len(line.cells) for line in body)
-    if titles and usual_width == len(titles) + 1 and len(body) > 2 and counts_up(_column(body, len(titles))):
+    may_be_caption = dialect.separator == SPACES or any(map(is_number, titles))
+    lacks_last_title = bool(titles) and not may_be_caption and usual_width == len(titles) + 1
+    if lacks_last_title and len(body) > 2 and counts_up(_column(body, len(titles))):
         named = [_Line(line.number, line.text, line.cells[: len(titles)]) for line in body]
-        columns = _choose_columns(titles, named, name, hints)  # the last column, which has no title, numbers the lines
+        columns = _choose_columns(titles, named, dialect, name, hints)  # the last column numbers the lines
         return replace(columns, ignored=[*columns.ignored, len(titles)], width=usual_width)
     roles = find_roles(titles, name)
     if {"row", "column", "value"} <= roles.keys() and "dense" not in hints:

@@ -16,7 +16,7 @@ from ._numbers import Spelling, find_spelling, join_complex, quote, respell
 from ._table_matrix import Table
 from ._text_column import content, is_heading, parse_column
 from ._text_table import read_table
-from ._titles import find_roles
+from ._titles import find_roles, titles_numbers
 from ._variables import choose
 
 _DECIMAL_COMMA = r"(\d*|\d{1,3}([.\s]\d{3})+),\d+([eEdD][+-]?\d+)?"  # 2,5 and 1.234,5
@@ -123,8 +123,10 @@ def _all_columns(table: Table, example: str) -> np.ndarray:
     labels = table.numbers[:, 0]
     first = labels.real.min()
     counting = first + np.arange(len(labels))
-    if table.width > 1 and table.positions[0] == 0 and first in (0, 1) and np.array_equal(np.sort(labels), counting):
-        if find_roles(table.titles[:1], table.name) != {"row": 0} or not np.array_equal(labels, counting):
+    holds_each_row = table.positions[0] == 0 and first in (0, 1) and np.array_equal(np.sort(labels), counting)
+    if table.width > 1 and (holds_each_row or titles_numbers(table.titles[0])):
+        is_in_order = holds_each_row and np.array_equal(labels, counting)
+        if find_roles(table.titles[:1], table.name) != {"row": 0} or not is_in_order:
             raise InputError(
                 f"{table.name}: the table is ambiguous: its first column could number the rows, or be a vector. "
                 f"Choose one column, as in {example}, or save the table as .npy or Matrix Market."

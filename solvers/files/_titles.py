@@ -14,6 +14,7 @@ _ROLES = {
     "imaginary": re.compile("im|imag|imaginary|imagpart|imaginarypart"),
 }
 _LABEL = re.compile("unnamed|index|id|indexlevel|rownames?")
+_NUMBERS = re.compile(f"(nodes?|dofs?|rows?|equations?){_INDEX}")
 
 
 def find_roles(titles: Sequence[str], name: str) -> dict[str, int]:
@@ -39,6 +40,11 @@ def find_roles(titles: Sequence[str], name: str) -> dict[str, int]:
 def titles_labels(title: str) -> bool:
     """Whether a first column with this title only labels the lines, as the index of pandas and R does."""
     return title.strip() in ("", "#") or _LABEL.fullmatch(_letters(title)) is not None
+
+
+def titles_numbers(title: str) -> bool:
+    """Whether a column with this title says which unknown each line is about."""
+    return _NUMBERS.fullmatch(_letters(title)) is not None
 
 
 def _letters(title: str) -> str:

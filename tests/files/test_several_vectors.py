@@ -55,6 +55,7 @@ def test_one_vector_stays_one(tmp_path, text):
     ("text", "message"),
     [
         ("1 7\n2 8\n3 9\n", "ambiguous: its first column could number the rows"),
+        ("Node ID,load\n10,7.5\n20,8\n30,9\n", "ambiguous: its first column"),
         ("i,b,c\n2,7.5,1\n0,8,1\n1,9,1\n", "ambiguous: its first column"),
         ("7,5\n-1,25\n4\n", "line 1.*ambiguous.*decimal comma"),
         ("7,234.5\n1,000\n9,999.25\n", "line 1.*ambiguous"),

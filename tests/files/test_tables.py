@@ -96,6 +96,8 @@ def test_every_form_gives_the_same_matrix(read, form):
         (",x,y,z\nx,2.5,,\ny,1,3,1\nz,1,2,4\n", "blank-is-zero", [[2.5, 0, 0], [1, 3, 1], [1, 2, 4]]),
         ("x,,1,\ny,1,3.5,1\nz,1,2,4\n", "blank-is-zero", [[0, 1, 0], [1, 3.5, 1], [1, 2, 4]]),
         ("K,1,2\nx,4.5,1\ny,1,3\n", "header", [[4.5, 1], [1, 3]]),
+        (",10,20\n10,4.5,1\n20,1,3\n", "header", [[4.5, 1], [1, 3]]),
+        ("4.5,1,,7\n1,3,,8\n", "dense", [[4.5, 1, 7], [1, 3, 8]]),
         ("x,1,2\ny,4.5,1\n", "no-header", [[1, 2], [4.5, 1]]),
         ("2.5,,1\n,3\n1,,4\n", "blank-is-zero", [[2.5, 0, 1], [0, 3, 0], [1, 0, 4]]),
     ],
@@ -104,6 +106,11 @@ def test_an_ambiguous_table_names_the_word_that_settles_it(read, text, read_as, 
     with pytest.raises(InputError, match=f"--read-as {read_as} "):
         read(text)
     assert read(text, read_as) == np.array(expected).tolist()
+
+
+@pytest.mark.parametrize("text", ["My matrix\n4.5 1 0\n1 3 1\n0 1 2\n", "Case,7\n4.5,1,0\n1,3,1\n0,1,2\n"])
+def test_a_caption_does_not_make_the_last_column_an_index(read, text):
+    assert read(text) == [[4.5, 1, 0], [1, 3, 1], [0, 1, 2]]
 
 
 def test_one_triangle_is_read_as_it_is_with_a_warning(read, caplog):
