@@ -22,6 +22,8 @@ _WAVE_COARSE_ROWS = 1000
 _STEADY = 1e-4
 # A product in float64 costs as much as several V-cycles in float32, so it pays to smooth more and iterate less.
 _UNDER_FLOAT64 = {"workingType": "float32", "smoother": {"type": "Chebyshev", "degree": 3, "eigenvalueRatio": 15}}
+# Between nodes, it takes fewer cycles than Chebyshev's, and keeps its strength where a mesh has flat elements.
+_NODE_SMOOTHER = {"type": "FSAI", "maxRowLength": 24}
 _JACOBI = {"type": "Jacobi"}
 
 
@@ -57,15 +59,21 @@ def _multigrids(traits: Traits, rows: int, has_modes: bool) -> list[Method]:
         resolving = [_impatient("GMRES", multigrid | {"coarseRows": _WAVE_COARSE_ROWS}, "AMG")]
         plain = [Method("MINRES", _JACOBI)] if traits.symmetric else []
         return resolving + plain if -traits.shift * rows <= _RESOLVED * _WAVE_COARSE_ROWS else plain
-    if not traits.symmetric:
-        return [_impatient("GMRES", multigrid, "AIR" if "coarsening" in multigrid else "AMG")]
+    if traits.convective:
+        return [_impatient("GMRES", multigrid, "AIR")]
+    krylov = "CG" if traits.symmetric else "GMRES"
+    narrow = _impatient(krylov, multigrid, "AMG")
+    wide = _impatient(krylov, multigrid | _UNDER_FLOAT64, "float32 AMG", "float64")
     if traits.jumps:
         # Rounding such a matrix to float32 changes its smallest eigenvalues: refinement would crawl, and multigrid
-        # would lose more iterations the finer the mesh or the larger the jumps.
+        # would lose more iterations the finer the mesh or the larger the jumps. It needs less memory, though.
         precise = multigrid | _UNDER_FLOAT64 | {"workingType": "twofloat32"}
-        return [_impatient("CG", precise, "twofloat32 AMG", "float64")]
-    wide = _impatient("CG", multigrid | _UNDER_FLOAT64, "float32 AMG", "float64")
-    return [_impatient("CG", multigrid, "AMG"), wide]
+        return [_impatient(krylov, precise, "twofloat32 AMG", "float64"), wide if traits.symmetric else narrow]
+    if not traits.symmetric:
+        return [narrow]
+    if traits.block_size > 1:
+        return [_impatient(krylov, multigrid | {"smoother": _NODE_SMOOTHER}, "AMG and FSAI"), narrow, wide]
+    return [narrow, wide]
 
 
 def _multigrid(traits: Traits) -> dict[str, Any]:

@@ -17,11 +17,14 @@ from ..problems.blocks import block_count, even_bounds
 from ..problems.sources import rows_of_entries, with_values
 from ..tiling.patterns import segment_starts
 from ..tiling.tiled import TiledCsr
+from .multigrid.algebra import spectral_radius
 from .pivots import inverse_diagonal
 from .solver import Correction
 
 # A pivot below this share of its diagonal entry is lost to rounding, or shows that the block is not definite.
 _LEAST_PIVOT = 1e-12
+# A smoother amplifies the error along any eigenvector of M^-1 A whose eigenvalue is above 2.
+_SMOOTHING_RADIUS = 1.8
 
 
 @register_solver("FSAI")
@@ -32,6 +35,9 @@ class FSAI(Correction):
     has a diagonal of ones. That brings G L nearest to I in the Frobenius norm, where L is A's Cholesky factor.
     M^-1 is two products, which cross tiles, so it does not weaken as tiles are added. For a negative definite A it
     is -G^T G. A row whose A[J, J] is not definite keeps only its diagonal.
+
+    As a smoother of multigrid, M^-1 is scaled down where it would overshoot. It then also smooths the error around
+    flat elements, whose stiff couplings defeat a method that sees one row at a time.
     """
 
     class Config(SolverConfig):
@@ -70,7 +76,18 @@ class FSAI(Correction):
         work = partial(_values_of_rows, self._workers.hold((A, self._pattern)), self._edges)
         values = np.concatenate(self._workers.ask("solve FSAI's rows", work, len(self._edges) - 1))
         signs = np.where(A.diagonal() < 0, -1, 1)[rows_of_entries(self._pattern)]
-        return with_values(self._pattern, values), with_values(self._pattern, signs * values).T.tocsr()
+        lower = with_values(self._pattern, values)
+        upper = with_values(self._pattern, signs * values).T.tocsr()
+        if ".smoother[" in self.path:
+            upper.data *= _damping(A, lower, upper)
+        return lower, upper
+
+
+def _damping(A: sparse.csr_array, lower: sparse.csr_array, upper: sparse.csr_array) -> float:
+    from scipy.sparse.linalg import aslinearoperator
+
+    radius = spectral_radius(A, aslinearoperator(upper) @ aslinearoperator(lower))
+    return min(_SMOOTHING_RADIUS / radius, 1)
 
 
 def _strengths(A: sparse.csr_array, longest: int) -> sparse.csr_array:

@@ -10,14 +10,22 @@ from ipusim.solvers import Matrix, Operator, make_solver, solve
 from ipusim.solvers.front import automatic
 from ipusim.solvers.problems.traits import inspect
 
+
+def with_a_fixed_row(A):
+    """A boundary condition as many codes impose it, which leaves the column and so breaks the symmetry."""
+    is_fixed = np.arange(A.shape[0]) == 0
+    return sparse.csr_array(sparse.diags_array(1.0 * ~is_fixed) @ A + sparse.diags_array(1.0 * is_fixed))
+
+
 KINDS = {
-    "elasticity": (lambda: equations.elasticity(16)[0], "2 unknowns a node", "CG with AMG", 60),
+    "elasticity": (lambda: equations.elasticity(16)[0], "2 unknowns a node", "CG with AMG and FSAI", 60),
     "stokes": (lambda: equations.flow(14), "196 constraints", "with a field split in", 60),
     "darcy": (lambda: equations.flow(14, viscosity=0, mass=1), "saddle point", "a field split with AMG", 30),
     "oseen": (lambda: equations.flow(14, viscosity=0.2, wind=1), "saddle point", "with a commutator", 60),
     "transport": (lambda: equations.transport(32), "convection", "GMRES with AIR", 15),
     "neumann": (lambda: equations.diffusion(24, fixed=False), "singular", "CG with AMG", 25),
     "jumps": (lambda: equations.inclusions(26), "jumps", "float64 CG with twofloat32 AMG", 30),
+    "jumps, fixed rows": (lambda: with_a_fixed_row(equations.inclusions(26)), "jumps", "GMRES with twofloat32 AMG", 30),
     "waves": (lambda: equations.diffusion(24) - 0.1 * sparse.eye_array(484), "Helmholtz", "GMRES with AMG", 60),
 }
 

@@ -38,6 +38,15 @@ def test_aggregation_with_rigid_body_modes_matches_pyamg():
     np.testing.assert_allclose(ours, history(A, b, peer.aspreconditioner().matvec), rtol=0.02)
 
 
+def test_fsai_as_a_smoother_never_amplifies_the_error():
+    """Rows that all pull one way give G^T G A an eigenvalue of 5, if G is only a diagonal."""
+    A = sparse.csr_array(sparse.block_diag([np.ones((6, 6)) + 0.25 * np.eye(6)] * 8))
+    config = CYCLES | {"smoother": {"type": "FSAI", "maxRowLength": 1}, "strength": "signed", "blockSize": 1}
+    b = np.ones(48)
+    # There is no strong coupling, so a cycle is two steps of the smoother.
+    np.testing.assert_allclose(solve(A, b, config, tiles=2).history, (1.8 / 1.1 - 1) ** (2 * np.arange(7)), rtol=1e-4)
+
+
 def test_air_matches_a_naive_cycle():
     A = equations.transport(10)
     b, dense = equations.planted(A), A.toarray()

@@ -1,5 +1,7 @@
 """Sparse algebra for the set-up of multigrid, whose patterns never depend on values that happen to be zero."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from scipy import sparse
 
@@ -7,6 +9,9 @@ from ipusim.backends.host_loops import compiled
 from ipusim.ir.layout import offsets_of
 
 from ...problems.sources import with_values
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 _POWER_STEPS = 15
 # The power method comes from below.
@@ -79,7 +84,7 @@ def rows_scaled(A: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
     return with_values(A, A.data * np.repeat(factors, np.diff(A.indptr)))
 
 
-def spectral_radius(A: sparse.csr_array, inverse: sparse.csr_array | None = None) -> float:
+def spectral_radius(A: sparse.csr_array, inverse: "sparse.csr_array | LinearOperator | None" = None) -> float:
     """An upper estimate for `inverse` times A, by default D^-1 A: the power method, with a margin."""
     diagonal = A.diagonal()
     if inverse is None:
