@@ -1,6 +1,6 @@
 """Solve every matrix in a folder with no config, beside PETSc's usual settings, and print a Markdown table.
 
-    python scripts/benchmarks/corpus.py ../shared/data/matrices [--petsc PYTHON_WITH_PETSC4PY]
+    python scripts/benchmarks/corpus.py ../shared/data/matrices [--tiles N] [--petsc PYTHON_WITH_PETSC4PY]
 
 Every solver gets the same planted solution and is judged by SciPy on the true residual. PETSc runs in float64 on one
 process, with 16 blocks of ILU(0), the unpreconditioned residual norm and up to 10,000 iterations.
@@ -44,7 +44,7 @@ def petsc_solutions(path: str) -> None:
     np.savez(path, **solutions)
 
 
-def compare(path: Path, petsc: str | None) -> dict[str, str]:
+def compare(path: Path, tiles: int, petsc: str | None) -> dict[str, str]:
     from scipy import sparse
 
     import ipusim
@@ -59,9 +59,9 @@ def compare(path: Path, petsc: str | None) -> dict[str, str]:
             residual = np.linalg.norm(b - A @ x) / np.linalg.norm(b)
         return f"**{iterations:,}**" if residual <= TOLERANCE else f"{residual:.0e}" if residual < 1 else "failed"
 
-    row, start = {"Matrix": path.name.partition(".")[0], "Rows": f"{A.shape[0]:,}"}, time.perf_counter()
+    row, start = {"Matrix": path.name.partition(".")[0], "Rows": f"{A.shape[0]:,}"}, time.process_time()
     try:
-        result = ipusim.solve(A, b, tiles=TILES, check=False)
+        result = ipusim.solve(A, b, tiles=tiles, check=False)
         method = result.attempts[-1].method
         row |= {
             "ipusim": verdict(result.x, result.krylov_iterations),
@@ -69,7 +69,7 @@ def compare(path: Path, petsc: str | None) -> dict[str, str]:
         }
     except DoesNotFitError:
         row |= {"ipusim": "failed", "By": "does not fit"}
-    row["Host seconds"] = f"{time.perf_counter() - start:.1f}"
+    row["Host CPU seconds"] = f"{time.process_time() - start:.1f}"
     if petsc:
         # PETSc's ILU needs a stored diagonal.
         coo, every = A.tocoo(), np.arange(A.shape[0])
@@ -89,13 +89,14 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--tiles", type=int, default=TILES, help="for ipusim")
     parser.add_argument("--petsc", help="a Python interpreter that has petsc4py")
     arguments, headed = parser.parse_args(), False
     for path in sorted(arguments.folder.iterdir()):
         if path.suffix == ".json" or "_b." in path.name:
             continue
         try:
-            row = compare(path, arguments.petsc)
+            row = compare(path, arguments.tiles, arguments.petsc)
         except InputError as error:
             print(f"Skipped {error}", file=sys.stderr)
             continue

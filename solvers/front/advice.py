@@ -11,6 +11,7 @@ from ..problems.traits import inspect
 SOLUTION_OUT_OF_RANGE = "The solution lies outside the range of float64. Scale A or b."
 HARMFUL_GUESS = "x0 is a worse guess than 0. Leave it out."
 FIXED_ITERATIONS = "numFixedIterations ignores the tolerance. Raise it, or leave it out."
+MEETS_TOLERANCE = "That meets the tolerance"
 _NO_CONFIG = "Give no config, and ipusim tries several methods in turn."
 
 
@@ -49,7 +50,7 @@ def uneven_rows(row_scaled: float) -> str:
 
 def row_scaled_missed(row_scaled: float, limit: float) -> str:
     return (
-        f"That meets the tolerance, but with each row divided by its own size the residual is {row_scaled:.1e}, not "
+        f"{MEETS_TOLERANCE}, but with each row divided by its own size the residual is {row_scaled:.1e}, not "
         f'{limit:.0e}. So x may be wrong where rows are small. To accept that, set "rowScaledTolerance": 0.'
     )
 

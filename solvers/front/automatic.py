@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ipusim.machine import Machine
 
 from ..config import parse_solver, with_limits
 from ..problems.hints import DETECT, Hints
 from ..problems.poisson import Poisson
-from ..problems.sources import HostMatrix
+from ..problems.sources import HostMatrix, with_values
 from ..problems.traits import Traits, inspect
 from .structured import Method, structured_methods
 
@@ -35,6 +36,10 @@ _ROWS_PER_SUPERSTEP = 2000
 _RESTARTS = (400, 300, 200, 150, 100, 70, 50, 35, 25, 18, 12, 8, 5)
 _ILU = {"type": "ILU", "pivots": "shifted"}
 _STABLE_ILU = {"type": "ILU", "pivots": "stable"}
+_OVERLAPPING = {"type": "Schwarz", "overlap": 2, "innerSolver": _ILU | {"fillLevel": 4}}
+# That is tried where a tile has too few rows for ILU, unless all tiles' blocks might have more entries than this.
+_FEW_ROWS_PER_TILE = 8
+_MAX_OVERLAPPING_ENTRIES = 1e7
 _SCALING_WORDS = {"none": ", unscaled", "equilibrate": "", "match": ", rows permuted"}
 
 
@@ -90,7 +95,7 @@ def ladder(
     structured = structured_methods(traits, rows, has_modes) if is_hinted or rows >= _MIN_STRUCTURED_ROWS else []
     is_flow = bool(traits.constraints and traits.primary and traits.primary.differential)
     place = 0 if is_hinted or is_flow or rows >= _MANY_ROWS or tiles >= _MANY_TILES else 1
-    methods = _general_methods(traits)
+    methods = _general_methods(traits, _suits_overlap(A, tiles))
     methods[place:place] = structured
     restarts = _restarts(rows, machine.tile_bytes // 8, rows / tiles)
     rungs = [
@@ -100,7 +105,16 @@ def ladder(
     return list({rung.method: rung for rung in rungs}.values())
 
 
-def _general_methods(traits: Traits) -> list[Method]:
+def _suits_overlap(A: HostMatrix, tiles: int) -> bool:
+    """Each entry of a block ends a walk of at most three steps from the tile's rows. Hubs make those many."""
+    if not isinstance(A, sparse.csr_array) or A.shape[0] > _FEW_ROWS_PER_TILE * tiles:
+        return False
+    links = with_values(A, np.ones(A.nnz))
+    walks = links @ (links @ np.diff(A.indptr))
+    return bool(np.minimum(walks, A.nnz).sum() <= _MAX_OVERLAPPING_ENTRIES)
+
+
+def _general_methods(traits: Traits, with_overlap: bool) -> list[Method]:
     """The method changes first, then the working type.
 
     Scaled rows suit float32 and BiCGStab. The last ones leave the rows as they are, since GMRES then minimises the
@@ -114,6 +128,7 @@ def _general_methods(traits: Traits) -> list[Method]:
         Method(first, _STABLE_ILU, "float32", scaling),
         None if definite else Method("GMRES", _STABLE_ILU, "float32", scaling),
         Method(first, _STABLE_ILU if definite else _ILU, "float64", scaling),
+        Method("GMRES", _OVERLAPPING, "float64", "none") if with_overlap else None,
         Method("GMRES", _ILU, "float64", "none"),
         Method("GMRES", _STABLE_ILU if definite else _ILU, "float64", scaling),
         Method("GMRES", None, "float64", "none"),

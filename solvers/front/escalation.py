@@ -7,6 +7,7 @@ from typing import Any
 from ipusim.errors import DoesNotFitError, ForeignCheckpointError, InputError
 
 from ..problems.matching import SingularPatternError
+from .advice import MEETS_TOLERANCE
 from .automatic import Rung
 from .result import Attempt, SolveResult
 
@@ -82,6 +83,9 @@ def _failure_message(best: SolveResult, attempts: list[Attempt], obstacle: str |
     ]
     if obstacle:
         return f"{sentences[0]} {obstacle}"
+    _, meets, but = best.message.partition(MEETS_TOLERANCE)
+    if meets:
+        return f"{sentences[0]} {meets}{but}"
     if any(attempt.reason == "does not fit" for attempt in attempts):
         sentences.append("Some did not fit; more tiles would let them run.")
     sentences.append(

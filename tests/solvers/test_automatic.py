@@ -9,7 +9,10 @@ from ipusim.errors import DoesNotFitError
 from ipusim.machine import Machine
 from ipusim.solvers import NotConvergedError, Poisson, solve
 from ipusim.solvers.files import read_matrix
+from ipusim.solvers.front import automatic
 from ipusim.solvers.problems import matching
+from ipusim.solvers.problems.hints import Hints
+from ipusim.solvers.problems.traits import inspect
 
 HARD = "1138_bus bcsstk16 bcsstm25 fs_760_3 gr_30_30 jpwh_991 memplus mesh3e1 nasa4704 orsirr_1 sherman3 temp watt_2"
 
@@ -64,6 +67,18 @@ def test_it_escalates_says_so_and_gives_the_config_that_repeats_the_run(tmp_path
     assert np.array_equal(again.x, result.x) and again.cycles == result.cycles
     resumed = solve(A, planted(A), tiles=8, resume=tmp_path)
     assert np.array_equal(resumed.x, result.x) and resumed.attempts == result.attempts[-1:]
+
+
+def test_tiles_with_few_rows_get_overlap_unless_hubs_would_make_it_huge(true_residual):
+    def overlapping(A, tiles):
+        rungs = automatic.ladder(A, inspect(A), tiles, Machine.load(), None, automatic.Limits(), Hints())
+        return [rung.variants[0] for rung in rungs if "Schwarz" in rung.method]
+
+    A = dense(12) + 8 * sparse.eye_array(12)
+    result = solve(A, planted(A), overlapping(A, 12)[0], tiles=12)
+    assert true_residual(A, result.x, planted(A)) <= 1e-9 and result.iterations <= 2
+    hub = sparse.csr_array(np.ones((1, 3000))).T @ sparse.eye_array(1, 3000)
+    assert not overlapping(A, 1) and not overlapping(sparse.csr_array(hub + hub.T + sparse.eye_array(3000)), 1472)
 
 
 def test_a_system_with_no_solution_fails_with_its_best_attempt():
