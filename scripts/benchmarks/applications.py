@@ -4,7 +4,8 @@
 
 A system is NAME.npz with NAME_b.npy. If there is a NAME_modes.npy, both solvers get it as the near-null space.
 PETSc runs in float64 on one process, with each of the settings below that applies. Its best is the one that reaches
-the tolerance in the fewest iterations. SciPy judges every solution by its true residual.
+the tolerance in the fewest iterations. It gets only real square systems. SciPy judges every solution by its true
+residual, which for least squares is that of the normal equations.
 """
 
 import argparse
@@ -92,13 +93,19 @@ def ipusim_cells(stem: Path, tolerance: float) -> str:
     start = time.process_time()
     result = ipusim.solve(A, b, tiles=TILES, rtol=tolerance, near_null_space=modes, runtime="inline", check=False)
     seconds = time.process_time() - start
-    residual = np.linalg.norm(b - A @ result.x) / np.linalg.norm(b)
+    r = b - A @ result.x
+    if A.shape[0] != A.shape[1]:
+        r, b = (A.T.conj() @ vector for vector in (r, b))
+    residual = np.linalg.norm(r) / np.linalg.norm(b)
     iterations = f"{result.krylov_iterations:,}" if residual <= tolerance else "failed"
     method = result.attempts[-1].method.removeprefix("float32 ").removesuffix(" in refinement")
     return f"{A.shape[0]:,} | {iterations} | {method} | {1e3 * result.device_seconds:.1f} | {seconds:.0f}"
 
 
 def petsc_cells(python: str, stem: Path, tolerance: float) -> str:
+    A = load(stem)[0]
+    if np.iscomplexobj(A) or A.shape[0] != A.shape[1]:
+        return "not run | "
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder) / "answer"
         subprocess.run([python, __file__, "--as-petsc", stem, str(tolerance), answer], check=True)
@@ -108,7 +115,7 @@ def petsc_cells(python: str, stem: Path, tolerance: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every real square system")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     parser.add_argument("--petsc", help="a Python interpreter that has petsc4py and SciPy")
     parser.add_argument("--rtol", action="append", default=[], metavar="NAME=VALUE", help="in place of 1e-9")
     arguments = parser.parse_args()
@@ -118,9 +125,6 @@ def main() -> None:
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name in arguments.names or sorted(path.stem for path in arguments.folder.glob("*.npz")):
         stem = arguments.folder / name
-        A = load(stem)[0]
-        if np.iscomplexobj(A) or A.shape[0] != A.shape[1]:
-            continue
         tolerance = float(tolerances.get(name, TOLERANCE))
         cells = [name, ipusim_cells(stem, tolerance)]
         if arguments.petsc:
