@@ -1,5 +1,6 @@
 """Starts the actors of a run. Import this only after `startup.connect`."""
 
+import time
 import uuid
 from contextlib import ExitStack
 from typing import cast
@@ -15,9 +16,15 @@ from ipusim.compiler.executable import Executable
 from ipusim.runtime.assembly import Node, Site
 from ipusim.runtime.topology import Topology, alone
 
+# Actors report their tasks to the dashboard once a second. Those not reported yet would show as failed, or not at all.
+_REPORTING_SECONDS = 1.5
 
-def start_actors(placement: Placement, executable: Executable) -> Site:
-    """The driver owns every actor and the placement group, so Ray removes them however the driver ends."""
+
+def start_actors(placement: Placement, executable: Executable, watched: bool) -> Site:
+    """The driver owns every actor and the placement group, so Ray removes them however the driver ends.
+
+    If the run is `watched` in the dashboard, its actors get the time to report their last tasks.
+    """
     topology = _topology(executable, placement.nodes)
     # Names must be unique, and a process may have several sessions.
     run = uuid.uuid4().hex[:6]
@@ -32,6 +39,7 @@ def start_actors(placement: Placement, executable: Executable) -> Site:
 
     def close() -> None:
         if ray.is_initialized():
+            time.sleep(_REPORTING_SECONDS if watched else 0)
             for actor in actors:
                 ray.kill(actor)
             placement.release()

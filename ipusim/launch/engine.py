@@ -94,7 +94,9 @@ def site_on_ray(executable: Executable, options: RunOptions, connection: Connect
         placement = place_locally(executable, options["groups"] or usable_cores())
     else:
         placement = place(executable, options, recovering)
-    site = start_actors(placement, executable)
+    # A run that has a dashboard without an address is a job, or is in the user's own Ray.
+    wants_dashboard = options["dashboard"] or options["step"] or not options["address"]
+    site = start_actors(placement, executable, watched=bool(connection.dashboard_url and wants_dashboard))
     with ExitStack() as on_failure:
         on_failure.callback(site.close)
         gather([site.controller], [site.controller.ping()], START_SECONDS)

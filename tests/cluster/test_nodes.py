@@ -216,3 +216,21 @@ def test_packing_fits_whenever_it_can(ipus, groups_per_ipu, capacities):
     assert all(0 < count <= capacities[node] for node, count in runs) and len(dict(runs)) == len(runs)
     if sum(capacity // groups_per_ipu for capacity in capacities) >= ipus:
         assert all(edge % groups_per_ipu == 0 for edge in itertools.accumulate(count for _, count in runs))
+
+
+@pytest.mark.ray
+def test_the_dashboard_has_all_tasks_of_a_run_that_has_ended(nodes):
+    from ray.util.state import list_tasks
+
+    def states():
+        tasks = list_tasks(limit=10_000, raise_on_missing_output=False)
+        return [task.state for task in tasks if task.name.startswith("superstep 777 ")]
+
+    with ipu.Program(2) as program:
+        x = ipu.tensor(np.ones(2, np.float32))
+        with ipu.repeat(800):
+            x += 1
+        ipu.output("x", x)
+    ipu.run(program, groups=2, address=nodes.address, step=(777, 778))
+    # Three phases, on each of two groups.
+    eventually(lambda: states() == ["FINISHED"] * 6, seconds=10)
