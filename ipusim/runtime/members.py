@@ -4,7 +4,9 @@ A member holds one object: the controller, a leader or a tile group. Others send
 that object. On Ray a member is an actor. In process it is a thread, so the same code runs in both.
 """
 
+import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -57,7 +59,8 @@ class LocalMember(Generic[Held]):
     def __init__(self, label: str) -> None:
         self.label = label
         # Python handles Ctrl-C only in a main thread that is not inside native code, so long errands run in another.
-        self._thread = ThreadPoolExecutor(1, "ipusim tiles")
+        # They are kept by process, since a forked child has none of its parent's threads.
+        self._threads: defaultdict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1, "ipusim tiles"))
 
     def become(self, make: Callable[[], object]) -> Future[None]:
         return _now(lambda: setattr(self, "_held", make()))
@@ -66,7 +69,7 @@ class LocalMember(Generic[Held]):
         return _now(lambda: errand(self._held))
 
     def start(self, name: str, errand: Callable[[Held], Answer]) -> Future[Answer]:
-        return self._thread.submit(errand, self._held)
+        return self._threads[os.getpid()].submit(errand, self._held)
 
     def signal(self, errand: Callable[[Held], Answer]) -> Future[Answer]:
         return _now(lambda: errand(self._held))
@@ -76,7 +79,7 @@ class LocalMember(Generic[Held]):
 
     def close(self) -> None:
         """Wait for what was started, which must have been told to stop."""
-        self._thread.shutdown()
+        self._threads[os.getpid()].shutdown()
 
 
 def _now(errand: Callable[[], Answer]) -> Future[Answer]:

@@ -2,8 +2,10 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
+import pytest
 
 import ipusim as ipu
 from ipusim.solvers import Poisson, prepare
@@ -51,3 +53,14 @@ def test_threads_share_a_prepared_solver():
     for x, result, expected in zip(planted, results, alone, strict=True):
         np.testing.assert_allclose(result.x, x, atol=1e-3)
         assert (result.history, result.cycles) == (expected.history, expected.cycles)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_use_its_parents_prepared_solver():
+    with prepare(Poisson(4, 4, 4), "mpir", tiles=2, runtime="inline") as solver:
+        expected = solver.solve().x
+        child = get_context("fork").Process(target=lambda: np.testing.assert_array_equal(solver.solve().x, expected))
+        child.start()
+        child.join(60)
+        child.kill()
+    assert child.exitcode == 0
