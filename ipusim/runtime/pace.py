@@ -6,7 +6,7 @@ _FIRST_WINDOW = 32
 # A window grows by at most this factor at a time, since a few quick supersteps say little about those that follow.
 _MAX_GROWTH = 8
 # A window lasts at least this many times as long as issuing it and collecting its reports does, but not over the limit.
-_OVERHEAD_RATIO = 20
+_OVERHEAD_RATIO = 40
 _MAX_SECONDS = 10.0
 # One that takes this many times as long as was aimed at is cut short.
 _OVERRUN = 2

@@ -16,20 +16,24 @@ GROUPS_PER_NODE = 16
 TILES_PER_IPU = 1472
 # Each IPU has a cube of the grid with this side, which nearly fills its memory.
 SIDE = 180
+_VALUE_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Costs:
     """Measured seconds.
 
-    `row` is one core's time for a row of an iteration. `mail` and `message` are supersteps in which two groups swap a
-    number, on one node and on two. `byte` is what each further byte adds to the second, from packing to unpacking.
+    `within` and `across` are whole supersteps in which two groups swap a number, on one node and on two. `mailbox` is
+    one hand-over between cores, and `message` one round between leaders. Each further `byte` costs a leader that much,
+    and the groups that pack and unpack it `packed_byte`.
     """
 
-    row: float
-    mail: float
+    within: float
+    across: float
+    mailbox: float
     message: float
     byte: float
+    packed_byte: float
 
 
 @dataclass(frozen=True)
@@ -55,17 +59,20 @@ class LargeRun:
         plans = plan_exchanges(self.executable, self.topology)
         self._plans = [plans[step] for step in self.steps if step in plans]
 
-    def computing(self, costs: Costs) -> float:
-        return SIDE**3 / GROUPS_PER_NODE * costs.row
+    def computing(self, row_seconds: float) -> float:
+        return SIDE**3 / GROUPS_PER_NODE * row_seconds
 
     def exchanging(self, costs: Costs, network: Network) -> float:
         """Nothing overlaps: each exchange begins when the slowest node has ended the one before."""
         return sum(self._within_nodes(plan, costs) + self._between_nodes(plan, costs, network) for plan in self._plans)
 
     def _within_nodes(self, plan: Plan, costs: Costs) -> float:
-        """The busiest group takes its mail in turn, and a leader also waits for each of its groups."""
-        mail = np.bincount(plan.mail.rows[:, 0]).max(initial=0)
-        return costs.mail * (mail + GROUPS_PER_NODE * bool(plan.relays))
+        """The superstep's own cost, and the busiest group's mail and packing. A leader waits for each of its groups."""
+        superstep = costs.across - costs.message if plan.relays else costs.within
+        hand_overs = np.bincount(plan.mail.rows[:, 0]).max(initial=0) + GROUPS_PER_NODE * bool(plan.relays)
+        lengths = plan.leaving.rows[:, -1]
+        packed = np.bincount(plan.leaving.groups, lengths).max(initial=0) * _VALUE_BYTES
+        return superstep + hand_overs * costs.mailbox + packed * costs.packed_byte
 
     def _between_nodes(self, plan: Plan, costs: Costs, network: Network) -> float:
         """Plays the rounds through, with a clock for each node.

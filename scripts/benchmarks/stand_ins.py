@@ -28,10 +28,10 @@ _WINDOWS = 7
 
 @dataclass(frozen=True)
 class WindowCosts:
-    """Median seconds: the controller's to issue a window, its CPU time for all of one, and a window's length."""
+    """Median seconds: the controller's to issue a window, the leaders' with nothing to do, and a window's length."""
 
     issuing: float
-    cpu: float
+    idle: float
     length: float
 
 
@@ -104,14 +104,15 @@ def window_costs(executable: Executable, topology: Topology, steps: list[int], s
     )
     controller.begin({}, Position(steps[0]), None)
     samples = []
+    superstep = 0
     while len(samples) < _WARM_UP_WINDOWS + _WINDOWS:
         issued.clear()
         began = time.perf_counter()
-        cpu_before = time.process_time()
         progress = controller.advance()
-        cpu = time.process_time() - cpu_before
+        working = (progress.position.superstep - superstep) * seconds / len(steps)
+        superstep = progress.position.superstep
         if len(issued) == len(leaders):  # The first windows are so short that there are several in one advance.
-            samples.append((issued[-1] - began, cpu, progress.seconds))
+            samples.append((issued[-1] - began, progress.seconds - working, progress.seconds))
     for actor in actors:
         ray.kill(actor)
     return WindowCosts(*map(statistics.median, zip(*samples[_WARM_UP_WINDOWS:], strict=True)))

@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
+from hand_overs import mailbox_seconds, round_seconds
 from many_nodes import GROUPS_PER_NODE, SIDE, Costs, LargeRun, Network
 from measuring import ilu_bicgstab, medians, show
 from stand_ins import WindowCosts, window_costs
@@ -22,7 +24,7 @@ Timer = Callable[[], float]
 SWAPS = 50
 SOLVES = 2
 ITERATIONS = 50
-# As many float32 as a node of the estimate sends in a halo exchange.
+# About as many float32 as a node of the estimate sends in a halo exchange.
 HALO_NUMBERS = 6 * SIDE**2
 BLOCKS = ((2, 2, 1), (4, 2, 2), (4, 4, 4), (8, 8, 4))
 LOOPBACK = Network("As measured", 0, math.inf)
@@ -56,19 +58,17 @@ def nodes_of_runs() -> list[int]:
     return sorted(len(set(each["bundles_to_node_id"].values())) for each in granted)
 
 
-def within_and_across(
-    timer: Callable[[], AbstractContextManager[Timer]], runs: int, **others: Timer
-) -> dict[str, float]:
-    """The medians of a timer that opens a session of two groups, on one node and on two, and of the `others`."""
+def within_and_across(timer: Callable[[], AbstractContextManager[Timer]], runs: int) -> dict[str, float]:
+    """The medians of a timer that opens a session of two groups, on one node and on two."""
     time.sleep(2)  # Until Ray shows the CPUs of earlier groups as free.
     with timer() as within, timer() as across:
         assert nodes_of_runs() == [1, 2]
-        return medians({"within": within, "across": across, **others}, runs)
+        return medians({"within": within, "across": across}, runs)
 
 
 @contextmanager
-def iteration_timer(side: int, tiles: int, groups: int | None) -> Iterator[Timer]:
-    """An ILU(0) BiCGStab iteration on a cube of Poisson, from the time that the driver waits for a round of solves.
+def iteration_timer(matrix: Any, tiles: int, groups: int) -> Iterator[Timer]:
+    """An ILU(0) BiCGStab iteration, from the time that the driver waits for a round of solves.
 
     The rounds follow each other in one run, so that neither the factorisation nor the rehearsals are timed.
     """
@@ -79,7 +79,7 @@ def iteration_timer(side: int, tiles: int, groups: int | None) -> Iterator[Timer
         ends_of_rounds.append(session.superstep)
 
     with ipu.Program(tiles) as program:
-        A = Matrix.from_host(Poisson(side, side, side))
+        A = Matrix.from_host(matrix)
         solver = make_solver(A, ilu_bicgstab(ITERATIONS))
         b = A.distribute(np.random.default_rng(0).standard_normal(A.rows))
         x = A.distribute(0)
@@ -89,7 +89,7 @@ def iteration_timer(side: int, tiles: int, groups: int | None) -> Iterator[Timer
             ipu.callback(end_round, solver.iterations)
         ipu.output("x", x)
 
-    with ipu.Session(program, groups=groups, runtime="ray" if groups else "inline") as session:
+    with ipu.Session(program, groups=groups, runtime="ray" if groups > 1 else "inline") as session:
         session.start()
         while len(ends_of_rounds) < 2:
             session.step(500)
@@ -141,54 +141,69 @@ def call_timer(calls: int = 300) -> Timer:
 
 def compare_iterations() -> None:
     for side, target, runs in ((48, "1.5", 21), (100, "1.15", 7)):
-        seconds = within_and_across(partial(iteration_timer, side, 2944, 2), runs)
+        seconds = within_and_across(partial(iteration_timer, Poisson(side, side, side), 2944, 2), runs)
         work = f"ILU(0) BiCGStab iteration on {side}^3 Poisson, two nodes of one group"
         show(work, seconds["across"], seconds["within"], "ms", "one node of two", target)
 
 
+def measure_rows() -> dict[str, float]:
+    """One core's seconds for a row of an iteration. Only a generated grid has tiles that run in lockstep."""
+    grid = Poisson(100, 100, 100)
+    seconds = {}
+    for kind, matrix in (("generated", grid), ("stored", grid.tocsr())):
+        with iteration_timer(matrix, 1472, 1) as iteration:
+            seconds[kind] = medians({kind: iteration}, runs=3)[kind] / grid.shape[0]
+        print(f"One row of an iteration on one core, {kind}: {seconds[kind] * 1e9:.1f} ns", flush=True)
+    return seconds
+
+
 def measure_costs() -> Costs:
-    with iteration_timer(100, 1472, None) as iteration:
-        number = within_and_across(partial(swap_timer, 1, 200), runs=5, iteration=iteration)
-    row = number["iteration"] / 100**3
+    halo_bytes = 4 * HALO_NUMBERS
+    number = within_and_across(partial(swap_timer, 1, 200), runs=5)
     halo = within_and_across(partial(swap_timer, HALO_NUMBERS, 5), runs=5)
-    byte = (halo["across"] - number["across"]) / (4 * HALO_NUMBERS)
+    whole_byte = (halo["across"] - number["across"]) / halo_bytes
+    message = round_seconds(8, rounds=5000)
+    byte = (round_seconds(halo_bytes, rounds=500) - message) / halo_bytes
+    costs = Costs(number["within"], number["across"], mailbox_seconds(), message, byte, max(whole_byte - byte, 0))
     call = medians({"call": call_timer()})["call"]
-    print(f"A superstep within a node: {number['within'] * 1e6:.1f} µs")
-    print(f"A superstep across nodes: {number['across'] * 1e6:.1f} µs, and {byte * 1e9:.2f} ns for each byte")
-    print(f"An empty Ray actor call and its reply: {call * 1e6:.0f} µs")
-    print(f"One row of an iteration on one core: {row * 1e9:.1f} ns", flush=True)
-    return Costs(row, number["within"], number["across"], byte)
+    print(f"A superstep within a node: {costs.within * 1e6:.1f} µs, and across nodes: {costs.across * 1e6:.1f} µs")
+    print(f"A hand-over between cores: {costs.mailbox * 1e6:.2f} µs")
+    print(f"A round between leaders: {message * 1e6:.1f} µs, and {byte * 1e9:.2f} ns for each byte")
+    print(f"Packing and unpacking: {costs.packed_byte * 1e9:.2f} ns for each byte")
+    print(f"An empty Ray actor call and its reply: {call * 1e6:.0f} µs", flush=True)
+    return costs
 
 
-def measure_controller(run: LargeRun, costs: Costs) -> WindowCosts:
-    iteration = run.computing(costs) + run.exchanging(costs, LOOPBACK)
-    window = window_costs(run.executable, run.topology, run.steps, iteration)
+def measure_controller(run: LargeRun, iteration_seconds: float) -> WindowCosts:
+    window = window_costs(run.executable, run.topology, run.steps, iteration_seconds)
     print(
         f"A window for {run.nodes} nodes of {GROUPS_PER_NODE} groups lasts {window.length:.2f} s. Issuing it takes "
         f"{window.issuing * 1e3:.1f} ms: {window.issuing / window.length:.1%} of it (target 10% for 256 nodes), or "
-        f"{window.issuing / WINDOW_SECONDS:.1%} of the shortest. With the reports, {window.cpu * 1e3:.0f} ms of CPU.",
+        f"{window.issuing / WINDOW_SECONDS:.1%} of the shortest. The leaders are idle for {window.idle * 1e3:.0f} ms.",
         flush=True,
     )
     return window
 
 
-def estimate(costs: Costs) -> None:
-    """Efficiency is the share of the time that goes to computing. The nodes idle while the controller works."""
+def estimate(rows: dict[str, float], costs: Costs) -> None:
+    """Efficiency is the share of the time that goes to computing."""
     lines = []
     for block in BLOCKS:
         run = LargeRun(block)
-        window = measure_controller(run, costs)
-        running = 1 - window.cpu / window.length
-        computing = run.computing(costs)
-        shares = [running * computing / (computing + run.exchanging(costs, network)) for network in NETWORKS]
-        times = f"{computing * 1e3:.2f} ms | {run.exchanging(costs, LOOPBACK) * 1e3:.2f} ms | {1 - running:.1%}"
-        lines.append(f"| {run.nodes} | {times} | {' | '.join(f'{share:.0%}' for share in shares)} |")
-    print(f"\n| Nodes | Computing | Exchanges | Controller | {' | '.join(network.name for network in NETWORKS)} |")
-    print("|---" * (4 + len(NETWORKS)) + "|", *lines, sep="\n")
-    print("\nThe target is an efficiency of 75% on 256 nodes, as measured.")
+        exchanging = [run.exchanging(costs, network) for network in NETWORKS]
+        window = measure_controller(run, run.computing(rows["generated"]) + exchanging[0])
+        idle = window.idle / window.length
+        cells = [str(run.nodes), f"{exchanging[0] * 1e3:.2f} ms", f"{idle:.1%}"]
+        for exchange in exchanging:
+            shares = [(1 - idle) * run.computing(row) / (run.computing(row) + exchange) for row in rows.values()]
+            cells.append(" / ".join(f"{share:.0%}" for share in shares))
+        lines.append(f"| {' | '.join(cells)} |")
+    print(f"\n| Nodes | Exchanges | Controller | {' | '.join(network.name for network in NETWORKS)} |")
+    print("|---" * (3 + len(NETWORKS)) + "|", *lines, sep="\n")
+    print(f"\nEfficiencies are for a {' / a '.join(rows)} matrix. The target is 75% on 256 nodes, as measured.")
 
 
 if __name__ == "__main__":
     with cluster():
         compare_iterations()
-        estimate(measure_costs())
+        estimate(measure_rows(), measure_costs())
