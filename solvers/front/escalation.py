@@ -81,11 +81,11 @@ def _failure_message(best: SolveResult, attempts: list[Attempt], obstacle: str |
         f"Not converged: the best of {len(attempts)} methods ended with '{best.reason}' at a true residual of "
         f"{best.residual:.2e}."
     ]
-    if obstacle:
-        return f"{sentences[0]} {obstacle}"
     _, meets, but = best.message.partition(MEETS_TOLERANCE)
     if meets:
         return f"{sentences[0]} {meets}{but}"
+    if obstacle:
+        return f"{sentences[0]} {obstacle}"
     if any(attempt.reason == "does not fit" for attempt in attempts):
         sentences.append("Some did not fit; more tiles would let them run.")
     sentences.append(

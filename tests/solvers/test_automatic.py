@@ -89,6 +89,13 @@ def test_a_system_with_no_solution_fails_with_its_best_attempt():
     assert "structurally singular" in {attempt.reason for attempt in result.attempts}
 
 
+def test_a_search_that_misses_only_the_row_scaled_tolerance_says_so():
+    """The small rows contradict each other."""
+    A = [[1e12, 0, 0], [0, 1, 1], [0, 1, 1]]
+    result = solve(A, [1e12, 1, 2], tiles=1, backend="reference", check=False)
+    assert not result.converged and result.residual < 1e-9 and "rowScaledTolerance" in result.message
+
+
 def test_what_does_not_fit_is_shortened_or_refused(convection):
     roomy = solve(convection, None, tiles=1)
     cramped = solve(convection, None, tiles=1, machine=Machine.load(tile_bytes=roomy.peak_tile_bytes - 100))
