@@ -1,10 +1,12 @@
 """What two cores need to hand each other data, with nothing of a superstep around it."""
 
 import multiprocessing
+import os
 import socket
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -36,12 +38,9 @@ def mailbox_seconds() -> float:
 
 def round_seconds(size: int, rounds: int) -> float:
     """A round in which two leaders, in two processes, each send the other `size` bytes over loopback."""
-    data, sentinel = _connected_pair(), _connected_pair()
-    peer = multiprocessing.get_context("spawn").Process(target=_swap, args=(data[1], sentinel[1], size, rounds))
-    peer.start()
-    seconds = _swap(data[0], sentinel[0], size, rounds)
-    peer.join()
-    return seconds
+    swap = partial(_swap, size, rounds)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as leaders:
+        return max(leaders.map(swap, range(2), _connected_pair(), _connected_pair()))
 
 
 def _connected_pair() -> tuple[socket.socket, socket.socket]:
@@ -49,7 +48,10 @@ def _connected_pair() -> tuple[socket.socket, socket.socket]:
         return socket.create_connection(server.getsockname()), server.accept()[0]
 
 
-def _swap(data: socket.socket, sentinel: socket.socket, size: int, rounds: int) -> float:
+def _swap(size: int, rounds: int, leader: int, data: socket.socket, sentinel: socket.socket) -> float:
+    # Linux likes to put the two ends of a connection on one core, which leaders of two real nodes never share.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[-leader]])
     data.setblocking(False)
     data.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     transport = SocketTransport({0: Link("The peer", data, sentinel)})

@@ -68,7 +68,7 @@ class LargeRun:
 
     def _within_nodes(self, plan: Plan, costs: Costs) -> float:
         """The superstep's own cost, and the busiest group's mail and packing. A leader waits for each of its groups."""
-        superstep = costs.across - costs.message if plan.relays else costs.within
+        superstep = max(costs.within, costs.across - costs.message) if plan.relays else costs.within
         hand_overs = np.bincount(plan.mail.rows[:, 0]).max(initial=0) + GROUPS_PER_NODE * bool(plan.relays)
         lengths = plan.leaving.rows[:, -1]
         packed = np.bincount(plan.leaving.groups, lengths).max(initial=0) * _VALUE_BYTES
