@@ -16,8 +16,9 @@ The primitive operations, with what they do where hardware or LLVM leave it open
 
 import linecache
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -263,8 +264,13 @@ class Kernel:
     body: Block
     style: Style = "plain"
 
+    @cached_property
+    def written(self) -> set[Buffer]:
+        return buffers_written(self.body)
+
 
 _WITH_ONE_BLOCK = (For, Loop, Scope, Workers, Spread)
+_WITH_BLOCKS = (If, *_WITH_ONE_BLOCK)
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -274,12 +280,15 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
     return (statement.body,) if isinstance(statement, _WITH_ONE_BLOCK) else ()
 
 
-def walk(block: Block) -> Iterator[Statement]:
+def walk(block: Block) -> list[Statement]:
     """Each statement, followed by those nested in it."""
+    statements = []
     for statement in block:
-        yield statement
-        for inner in blocks_of(statement):
-            yield from walk(inner)
+        statements.append(statement)
+        if isinstance(statement, _WITH_BLOCKS):
+            for inner in blocks_of(statement):
+                statements += walk(inner)
+    return statements
 
 
 def rebuilt(statement: Statement, change: Callable[[Block], Block]) -> Statement:
@@ -305,6 +314,8 @@ def first_free_id(block: Block) -> int:
 
 def inputs_of(statement: Statement) -> list[Reg]:
     """The registers that a statement itself reads."""
+    if isinstance(statement, Op):  # Most statements are, and every pass asks.
+        return [atom for atom in statement.args if isinstance(atom, Reg)]
     atoms = [getattr(statement, name, None) for name in _INPUT_FIELDS]
     atoms += [*getattr(statement, "args", ()), *(fold.value for fold in getattr(statement, "folds", ()))]
     return [atom for atom in atoms if isinstance(atom, Reg)]

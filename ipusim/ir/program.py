@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ipusim.ir.code import NOWHERE, Const, Kernel, Location, buffers_written
+from ipusim.ir.code import NOWHERE, Const, Kernel, Location
 from ipusim.ir.layout import Blocks, Layout
 from ipusim.ir.types import DType
 from ipusim.machine import Machine
@@ -134,7 +134,7 @@ class Compute(Step):
         return list(self.args)
 
     def writes(self) -> list[Variable]:
-        written = buffers_written(self.kernel.body)
+        written = self.kernel.written
         return [arg for arg, buffer in zip(self.args, self.kernel.buffers, strict=True) if buffer in written]
 
 

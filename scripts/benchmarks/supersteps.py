@@ -162,8 +162,9 @@ def measure_costs() -> Costs:
     number = within_and_across(partial(swap_timer, 1, 200), runs=5)
     halo = within_and_across(partial(swap_timer, HALO_NUMBERS, 5), runs=5)
     whole_byte = (halo["across"] - number["across"]) / halo_bytes
-    message = round_seconds(8, rounds=5000)
-    byte = (round_seconds(halo_bytes, rounds=500) - message) / halo_bytes
+    rounds = medians({"short": partial(round_seconds, 8, 5000), "long": partial(round_seconds, halo_bytes, 500)})
+    message = rounds["short"]
+    byte = (rounds["long"] - message) / halo_bytes
     costs = Costs(number["within"], number["across"], mailbox_seconds(), message, byte, max(whole_byte - byte, 0))
     call = medians({"call": call_timer()})["call"]
     print(f"A superstep within a node: {costs.within * 1e6:.1f} µs, and across nodes: {costs.across * 1e6:.1f} µs")

@@ -19,7 +19,7 @@ from ipusim.dsl.elementwise import regular_array
 from ipusim.dsl.program import caller, current, refuse
 from ipusim.dsl.view import View, arranged, owners_of, scatter
 from ipusim.errors import TraceError
-from ipusim.ir.code import Buffer, Kernel, Location, Op, Style, Workers, buffers_written, walk
+from ipusim.ir.code import Buffer, Kernel, Location, Op, Style, Workers, walk
 from ipusim.ir.layout import Layout
 from ipusim.ir.program import Compute, Variable
 from ipusim.ir.types import INT32, DType
@@ -96,7 +96,7 @@ class Codelet:
 
         arguments = {name: describe(name, value) for name, value in bound.arguments.items()}
         kernel = self._kernel(arguments, tuple(_buffer(variables, variable) for variable in variables))
-        written = buffers_written(kernel.body)
+        written = kernel.written
         program._emit(Compute(kernel, tuple(variables), self._where_to_run(kernel, variables, written)))
         for variable, buffer, view in copies:
             if buffer in written:
