@@ -28,7 +28,7 @@ def measure() -> dict[str, float]:
     start = time.process_time()
     with ipusim.Program(TILES) as program:
         ipusim.output("c", ipusim.ops.matmul(ipusim.input("a", a.shape), ipusim.input("b", b.shape)))
-    with ipusim.Session(program, runtime="inline") as session:
+    with ipusim.Session(program, runtime="inline", groups=1) as session:
         product = session.run({"a": a, "b": b})["c"]
         first = time.process_time() - start
         np.testing.assert_allclose(product, a @ b, atol=1e-3)
