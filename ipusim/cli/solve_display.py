@@ -55,7 +55,9 @@ def live_progress() -> Iterator[dict[str, Any]]:
         return spinner
 
     news = {"on_iteration": progress.on_iteration, "on_stage": progress.on_stage, "progress": progress.on_supersteps}
-    with Live(get_renderable=render, console=Console(stderr=True), transient=True, redirect_stdout=False):
+    with Live(get_renderable=render, console=Console(stderr=True), transient=True, redirect_stdout=False) as live:
+        # Rich would show nothing until its first tick.
+        live.refresh()
         yield notes | news
 
 
