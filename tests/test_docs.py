@@ -19,6 +19,7 @@ def script_of(page):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if script_of(page)], ids=lambda page: str(page.relative_to(ROOT))
 )

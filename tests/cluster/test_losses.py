@@ -19,7 +19,8 @@ import ipusim as ipu
 from ipusim.runtime.checkpoints.archive import Checkpoint, Manifest
 from ipusim.solvers import Poisson
 
-pytestmark = pytest.mark.ray
+# Slow, because several of these wait for real timeouts.
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 # A task for each superstep makes it slow enough to be hit, and the stepped one prints a line.
 SOLVE = "-m ipusim solve mpir -p 16,16,16 -t 8 --window 1 --step 20:21".split()
 ENDLESS = """
